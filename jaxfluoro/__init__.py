@@ -27,8 +27,8 @@ from .registration.objectives import (
 from .registration.path_space import PathEMD, PathInformation
 from .registration.register import register
 from .registration.result import Result, Status
-from .registration.search import Search
 from .registration.solvers import AbstractSolver, GaussNewton, Optax
+from .registration.starts import Search
 from .registration.sums import WeightedSum
 from .registration.tracking import track
 from .registration.with_prior import PriorDivergence, WithPrior

@@ -15,7 +15,7 @@ from ..plot.common import panels, write_figure
 from ..projection.prepared import Prepared, prepare
 from ..registration.register import register
 from ..registration.result import Result
-from ..registration.search import Search
+from ..registration.starts import Search
 from . import common
 from .prior import add_method, method_from
 

@@ -9,7 +9,7 @@ from ..geometry.xray import Xray
 from ..projection.prepared import Prepared
 from .register import register
 from .result import Result
-from .search import Search
+from .starts import Search
 
 # How far a body may have moved against its neighbors: less than halfway to the next vertebra.
 _APART = Search(degrees=10, mm=8)

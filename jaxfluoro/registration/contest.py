@@ -9,12 +9,12 @@ from jaxtyping import Array, Float
 from ..geometry.pose import Pose
 from ..geometry.xray import Xray
 from ..projection.prepared import Prepared
+from .candidates import CANDIDATES, Candidates, distinct
 from .descent import descend
 from .objectives import LocalNCC
 from .problem import Linearization
 from .refine import FINE, Scene, set_up
 from .result import History
-from .search import CANDIDATES, Candidates, distinct
 from .solvers import GaussNewton
 from .trust import score_of
 from .views import Region
@@ -71,11 +71,10 @@ def decide(
     scene, descent = jax.tree.map(lambda leaf: leaf[best], (scenes, descents))
     camera = jax.tree.map(lambda leaf: leaf[0], scene.views.camera)
     ranked = distinct(Pose(matrices[:-1]), losses[:-1], CANDIDATES, camera, region, _APART)
-    levels = jnp.full(solver.max_steps, FINE, jnp.int32)
     return Winner(
         scene,
         descent.last.pose,
         descent.last.state[1],
         Candidates(*ranked, Pose(matrices[-1]), losses[-1]),
-        History(Pose(descent.poses), descent.losses, levels, descent.steps),
+        descent.history(FINE),
     )

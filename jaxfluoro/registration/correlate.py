@@ -1,4 +1,4 @@
-"""Trying every shift at once: starting poses from the FFT correlation of one X-ray with DRRs.
+"""Trying every shift at once: starting poses from the correlation of one X-ray with DRRs.
 
 For each direction of the beam through the volume, a DRR twice as wide as the X-ray is correlated
 with the X-ray at several rolls and magnifications. All this happens in the beam's frame, whose
@@ -21,6 +21,7 @@ from ..geometry.rotation import matrix_from_vector
 from ..projection.beam import Beam, cast
 from ..projection.prepared import Prepared
 from ..similarity.correlation import high_pass, local_variance
+from ..similarity.templates import matcher
 from .views import View
 
 # The X-ray's side in pixels. At this size, 5 degrees or 10% of scale move its edge by 2 pixels.
@@ -100,7 +101,7 @@ def correlate(
     rolls, depths = (part.ravel() for part in jnp.meshgrid(tries.rolls, tries.depths))
     spins = jax.vmap(matrix_from_vector)(rolls[:, None] * _Z)
     templates = _templates(view, frame, spins, frame.distance / (frame.distance + depths))
-    spectra = jnp.conj(jnp.fft.rfft2(templates, (2 * _SIDE, 2 * _SIDE)))
+    best_shifts = matcher(templates)
     camera = Camera.from_vectors(
         source=np.zeros(3),
         detector=frame.distance * _Z,
@@ -110,9 +111,7 @@ def correlate(
     )
     grid = ready.grid_for(frame.pixel)
     # The shifts, in mm, at which the template lies wholly inside the DRR.
-    shifts = (
-        np.indices((_SIDE, _SIDE), np.float32)[::-1].reshape(2, -1).T - _SIDE // 2
-    ) * frame.pixel
+    shifts = (np.indices((_SIDE, _SIDE), np.float32).reshape(2, -1).T - _SIDE // 2) * frame.pixel
 
     def direction(turn: Float[Array, "3 3"]) -> tuple[Pose, Float[Array, " n"]]:
         outline = apply(turn, tries.outline)[:, :2]
@@ -127,23 +126,18 @@ def correlate(
         def tile(number: Any, best: Any) -> Any:
             place = jnp.stack(jnp.divmod(number, tiles[1])).astype(jnp.int32) - (tiles - 1) / 2
             offset = ((low + high) / 2 + place * frame.width).astype(jnp.float32)
-            spectrum = jnp.fft.rfft2(_drr_features(cast(grid, camera, placed(offset)), frame.pixel))
-            # Transforming the columns first lets the unused half of the rows be dropped.
-            rows = jnp.fft.ifft(spectrum * spectra, axis=1)[:, :_SIDE]
-            scores = jnp.fft.irfft(rows)[..., :_SIDE].reshape(len(spectra), -1)
             allowed = (
                 (offset + shifts >= low - frame.pixel) & (offset + shifts <= high + frame.pixel)
             ).all(1)
-            scores = jnp.where(allowed, scores, -1)
-            score, shift = scores.max(1), shifts[jnp.argmax(scores, axis=1)]
+            features = _drr_features(cast(grid, camera, placed(offset)), frame.pixel)
+            score, index = best_shifts(features, allowed)
+            shift = shifts[index]
             found = jnp.concatenate(
                 [score[:, None], shift, jnp.broadcast_to(offset, shift.shape)], 1
             )
             return jnp.where(found[:, :1] > best[:, :1], found, best)
 
-        nothing = (
-            jnp.zeros((len(spectra), 5), jnp.float32).at[:, 0].set(-1) + 0 * spectra[0, 0, 0].real
-        )
+        nothing = jnp.zeros((len(spins), 5), jnp.float32).at[:, 0].set(-1)
         best = jax.lax.fori_loop(0, tiles.prod(), tile, nothing)
 
         def pose_of(found: Float[Array, "5"], spin: Float[Array, "3 3"], depth: Any) -> Pose:

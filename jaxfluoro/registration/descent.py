@@ -11,6 +11,7 @@ from ..geometry.camera import Camera
 from ..geometry.pose import Pose
 from ..projection.slabs import Slabs, slabs_of
 from .problem import Problem
+from .result import History
 from .solvers import AbstractSolver, Step
 
 # Slabs in a registration: their number, and their margin in pixels.
@@ -24,6 +25,11 @@ class Descent(NamedTuple):
     steps: Integer[Array, "*batch"]
     poses: Float[Array, "*batch steps 4 4"]
     losses: Float[Array, "*batch steps"]
+
+    def history(self, level: int) -> History:
+        """The steps, which were all taken at `level` pixels along a side."""
+        levels = jnp.full(self.losses.shape, level, jnp.int32)
+        return History(Pose(self.poses), self.losses, levels, self.steps)
 
 
 def descend(problem: Problem, solver: AbstractSolver, pose: Pose) -> Descent:

@@ -12,15 +12,16 @@ from ..geometry.volume import LabelChoice, Volume
 from ..geometry.xray import Xray
 from ..projection.prepared import Prepared, prepare
 from ..projection.render import checked_view
-from .contest import decide
+from .candidates import unrivaled
 from .needs import needs_of
 from .objectives import AbstractObjective, LocalNCC
 from .pivot import whole_region
 from .problem import Linearization
 from .refine import Scene, refine, set_up
 from .result import Result
-from .search import Search, find, unrivaled
+from .search import find
 from .solvers import AbstractSolver, GaussNewton
+from .starts import Search
 from .trust import judge
 from .views import Region
 
@@ -70,8 +71,7 @@ def register(
     if search is None:
         candidates = unrivaled(pose)
     else:
-        candidates = find(ready, xrays, pose, search, region, target)
-        winner = decide(ready, xrays, candidates, region, target)
+        winner = find(ready, xrays, pose, search, region, target)
         if by_default and eqx.tree_equal(solver, GaussNewton()) is True:
             return judge(*winner)
         pose, candidates = winner.pose, winner.candidates

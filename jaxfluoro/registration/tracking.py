@@ -11,14 +11,16 @@ from ..geometry.pose import Pose
 from ..geometry.volume import LabelChoice, Volume
 from ..geometry.xray import Xray
 from ..projection.prepared import Prepared
+from .candidates import unrivaled
 from .descent import descend, descend_on_slabs
 from .objectives import LocalNCC
 from .pivot import whole_region
 from .refine import make_scene
 from .register import DEFAULT_SEARCH, checked_xrays, unlabeled
-from .result import History, Result
-from .search import Search, find, unrivaled
+from .result import Result
+from .search import find
 from .solvers import GaussNewton
+from .starts import Search
 from .trust import judge
 from .views import windows
 
@@ -54,8 +56,7 @@ def track(
         raise ValueError("give one or more frames, all with the same number and shapes of views")
     ready = unlabeled(volume, labels)
     if pose is None:
-        everywhere = find(ready, instants[0], None, DEFAULT_SEARCH, whole_region(ready), None)
-        pose = Pose(everywhere.poses.matrix[0])
+        pose = find(ready, instants[0], None, DEFAULT_SEARCH, whole_region(ready), None).pose
     return _track(ready, jax.tree.map(lambda *leaves: jnp.stack(leaves), *instants), pose, search)
 
 
@@ -68,8 +69,7 @@ def _track(ready: Prepared, frames: list[Xray], pose: Pose, search: Search | Non
         scene = make_scene(ready, windows(xrays, pose, region, _FINE), pose, None)
         pose = descend(scene.problem(objective, ready, _COARSE), solver, pose).last.pose
         descent, slabs = descend_on_slabs(scene.problem(objective, ready), solver, pose, slabs)
-        levels = jnp.full(solver.max_steps, _FINE, jnp.int32)
-        history = History(Pose(descent.poses), descent.losses, levels, descent.steps)
+        history = descent.history(_FINE)
         return judge(scene, descent.last.pose, descent.last.state[1], candidates, history), slabs
 
     first = jax.tree.map(lambda leaf: leaf[0], frames)
@@ -87,7 +87,7 @@ def _track(ready: Prepared, frames: list[Xray], pose: Pose, search: Search | Non
             if (limits := search) is not None:
                 candidates = jax.lax.cond(
                     state[0] > 0,
-                    lambda: find(ready, xrays, trusted, limits, region, None),
+                    lambda: find(ready, xrays, trusted, limits, region, None).candidates,
                     lambda: unrivaled(trusted),
                 )
             return state[0] + 1, *follow(xrays, candidates, state[2])

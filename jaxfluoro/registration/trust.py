@@ -4,6 +4,7 @@ The evidence is always the default objective's, whichever one found the pose.
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,16 +14,18 @@ from jaxtyping import Array, Bool, Float
 from ..geometry.images import blur
 from ..geometry.linalg import length, matmul
 from ..geometry.pose import Pose
+from .candidates import Candidates
 from .objectives import LocalNCC
 from .problem import Linearization
 from .refine import Scene
 from .result import History, Result, Status
-from .search import Candidates
 from .solvers import damped
 
 # On the simulated cases at 256 pixels a side, right poses score above 0.23 and false optima below
 # 0.13. Both rise in smaller images, by about this power of the side.
 _LEAST_SCORE, _SIDE, _SMALLER = 0.16, 256, 0.6
+# A score this many times the least is beyond any false optimum, so a search may stop at it.
+_PLAIN = 1.5
 # A distinct pose with this share of the best one's score makes the result ambiguous.
 _RIVAL = 0.85
 # A pose has not converged if another Gauss-Newton step would move the image by this many pixels.
@@ -48,7 +51,7 @@ def judge(
     # A small body matches in fewer windows, but also by chance in fewer.
     size = jnp.sqrt(jnp.maximum(found.coverage, 0.01))
     scores, rivals = score_of(found.losses / size), score_of(candidates.losses / size.mean())
-    least = _LEAST_SCORE * (_SIDE / math.sqrt(math.prod(scene.views.camera.shape))) ** _SMALLER
+    least = _least_score(scene)
     faults = {
         Status.BLANK: jax.vmap(_is_blank)(scene.views.image, scene.views.weight).any(),
         Status.OUT_OF_VIEW: ~(found.coverage > 0).all(),
@@ -63,6 +66,17 @@ def judge(
     return Result(
         pose, status, scores.min(), covariance, scene.center, history, candidates.poses, rivals
     )
+
+
+def is_plain(scene: Scene, *evidence: Any) -> Bool[Array, ""]:
+    """Whether, by `judge`'s arguments, more searching could not change the result."""
+    result = judge(scene, *evidence)
+    is_right = result.ok & (result.score > _PLAIN * _least_score(scene))
+    return is_right | (result.status == int(Status.BLANK))
+
+
+def _least_score(scene: Scene) -> float:
+    return _LEAST_SCORE * (_SIDE / math.sqrt(math.prod(scene.views.camera.shape))) ** _SMALLER
 
 
 def score_of(loss: Float[Array, "*n"]) -> Float[Array, "*n"]:

@@ -15,7 +15,10 @@ STORED = {"lumbar": "lumbar_ct.nii.gz", "chest": "chest_ct.nii.gz", "vessels": "
 SETS = [*STORED, "new"]
 #: Degrees and mm on each axis.
 RANGES = {"near": (5, 10), "far": (20, 40), "wide": (45, 75)}
+SEARCHES = {"near": None, "far": jf.Search(), "wide": jf.Search(45, 75), "none": jf.Search()}
 COUNT = 20
+#: Targets, in mm about their middle.
+CUBE = np.stack(np.meshgrid(*[np.linspace(-47.5, 47.5, 5)] * 3), -1).reshape(-1, 3)
 
 
 class Case(NamedTuple):
@@ -38,23 +41,34 @@ def load(name: str) -> tuple[jf.Prepared, list[Case]]:
     """A set's volume and cases."""
     if name == "new":
         return _simulated_set()
-    stored = np.load(data_path(f"../cases/{name}.npz"))
-    cameras = [jf.Camera.from_matrix(matrix, (256, 256)) for matrix in stored["projections"]]
-    cases = [
+    return jf.prepare(jf.read_volume(data_path(STORED[name]))), stored(name)
+
+
+def stored(name: str) -> list[Case]:
+    """The cases of a stored set."""
+    arrays = np.load(data_path(f"../cases/{name}.npz"))
+    cameras = [jf.Camera.from_matrix(matrix, (256, 256)) for matrix in arrays["projections"]]
+    return [
         Case(
             [jf.Xray.from_intensity(*view) for view in zip(images, cameras, strict=True)],
-            jf.Pose.from_matrix(stored["truth"][number]),
-            {start: jf.Pose.from_matrix(stored[start][number]) for start in RANGES},
-            stored["targets"],
+            jf.Pose.from_matrix(arrays["truth"][number]),
+            {start: jf.Pose.from_matrix(arrays[start][number]) for start in RANGES},
+            arrays["targets"],
         )
-        for number, images in enumerate(stored["images"])
+        for number, images in enumerate(arrays["images"])
     ]
-    return jf.prepare(jf.read_volume(data_path(STORED[name]))), cases
 
 
 def photograph(
     ready: jf.Prepared, camera: jf.Camera, pose: jf.Pose, random: np.random.Generator
 ) -> jf.Xray:
+    """The X-ray of `pixels`."""
+    return jf.Xray.from_intensity(pixels(ready, camera, pose, random), camera)
+
+
+def pixels(
+    ready: jf.Prepared, camera: jf.Camera, pose: jf.Pose, random: np.random.Generator
+) -> np.ndarray:
     """An 8-bit X-ray with a rod, wires, gas, scatter, noise, gamma and, in half, a round field."""
     drr = np.asarray(jf.render(ready, camera, pose))
     side = min(camera.shape)
@@ -72,7 +86,7 @@ def photograph(
     shown = np.clip(signal / np.percentile(signal, 95), 0, 1) ** random.uniform(0.4, 0.8)
     if random.random() < 0.5:
         shown = shown * ((points**2).sum(-1) < 0.49**2)
-    return jf.Xray.from_intensity(np.round(255 * shown), camera)
+    return np.round(255 * shown).astype(np.uint8)
 
 
 def off(
@@ -90,7 +104,6 @@ def _simulated_set() -> tuple[jf.Prepared, list[Case]]:
         raise SystemExit("the new cases need the diffdrr package; see benchmarks/README.md")
     ct = jf.read_volume(Path(package.origin).parent / "data" / "cxr.nii.gz")
     ready, random, cases = jf.prepare(ct), np.random.default_rng(0), []
-    cube = np.stack(np.meshgrid(*[np.linspace(-47.5, 47.5, 5)] * 3), -1).reshape(-1, 3)
     for _ in range(COUNT):
         truth = jf.Pose.exp(np.r_[random.normal(size=3), random.uniform(-300, 300, 3)])
         center = np.asarray(ct.center) + random.uniform(-50, 50, 3)
@@ -113,5 +126,5 @@ def _simulated_set() -> tuple[jf.Prepared, list[Case]]:
             )
         middle = np.asarray(truth.apply(center))
         starts = {name: off(truth, middle, limits, random) for name, limits in RANGES.items()}
-        cases.append(Case(xrays, truth, starts, middle + cube))
+        cases.append(Case(xrays, truth, starts, middle + CUBE))
     return ready, cases

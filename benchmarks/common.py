@@ -1,8 +1,10 @@
 """What the benchmarks share: data, a clock, the RTK frame, and where figures are written."""
 
+import functools
 import json
 import os
 import platform
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +13,12 @@ from typing import Any
 import jax
 import numpy as np
 
+import jaxfluoro as jf
+
+Row = dict[str, Any]
 RESULTS = Path(__file__).parent / "results"
+#: A file of this name marks a data folder that `stand_ins.py` made.
+STAND_IN = "stand-in"
 
 
 def data_path(name: str) -> Path:
@@ -19,6 +26,15 @@ def data_path(name: str) -> Path:
     if "JAXFLUORO_DATA" not in os.environ:
         raise SystemExit("set JAXFLUORO_DATA to the folder of real data; see benchmarks/README.md")
     return Path(os.environ["JAXFLUORO_DATA"]) / name
+
+
+def resized(ct: jf.Volume, shape: tuple[int, int, int]) -> jf.Volume:
+    """A CT on another grid over the same extent, in whole HU."""
+    scale = np.divide(ct.shape, shape)
+    old_from_new = np.diag([*scale, 1])
+    old_from_new[:3, 3] = (scale - 1) / 2
+    values = jax.image.resize(ct.values, shape, "linear").round()
+    return jf.Volume(values, np.asarray(ct.world_from_voxel) @ old_from_new)
 
 
 def seconds(function: Callable[[], Any]) -> float:
@@ -34,17 +50,27 @@ def warm_seconds(function: Callable[[], Any], repeats: int = 7) -> float:
     return float(np.median([seconds(function) for _ in range(repeats)]))
 
 
+def peak_gb() -> float:
+    """The most memory that this process has held, or its GPU. It is read from Linux."""
+    if stats := jax.devices()[0].memory_stats():
+        return stats["peak_bytes_in_use"] / 1e9
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
+
+
 def rtk_frame() -> float:
     """The seconds of one 256x256 Joseph projection of the chest CT by RTK, now."""
-    from peers import rtk
+    return warm_seconds(_rtk_projection())
 
-    import jaxfluoro as jf
+
+@functools.cache
+def _rtk_projection() -> Callable[[], Any]:
+    from peers import rtk
 
     ct = jf.attenuation(jf.read_volume(data_path("chest_ct.nii.gz")))
     camera = jf.Camera.carm(
         sdd=1100, sod=750, isocenter=ct.center, shape=(256, 256), spacing=300 / 256
     )
-    return warm_seconds(rtk(ct, camera))
+    return rtk(ct, camera)
 
 
 def hardware() -> str:
@@ -53,28 +79,29 @@ def hardware() -> str:
     name = device.device_kind
     if device.platform == "cpu":
         name = f"{os.cpu_count()} {platform.machine()} CPU cores"
-    return f"{name}, JAX {jax.__version__}"
+        if (info := Path("/proc/cpuinfo")).exists():
+            found = dict(re.findall(r"(model name|cpu family)\s*: (.*)", info.read_text()))
+            name += f" ({', family '.join(found[key] for key in sorted(found, reverse=True))})"
+    is_stand_in = "JAXFLUORO_DATA" in os.environ and data_path(STAND_IN).exists()
+    return f"{name}, JAX {jax.__version__}" + is_stand_in * ", with stand-in data"
 
 
-def record(name: str, rows: list[dict[str, Any]]) -> None:
-    """Print a table, and write it to `results/<name>.json` for the book."""
-    rows = [
-        {
-            key: float(f"{cell:.4g}") if isinstance(cell, float) else cell
-            for key, cell in row.items()
-        }
-        for row in rows
-    ]
-    for row in rows:
+def record(name: str, rows: list[Row], shown: list[Row] | None = None) -> None:
+    """Print a table, or some of its rows, and write it to `results/<name>.json` for the book."""
+    for row in map(_rounded, shown or rows):
         print("  ".join(f"{key}: {cell}" for key, cell in row.items()), flush=True)
     RESULTS.mkdir(exist_ok=True)
-    table = {"hardware": hardware(), "rows": rows}
+    table = {"hardware": hardware(), "rows": list(map(_rounded, rows))}
     (RESULTS / f"{name}.json").write_text(json.dumps(table, indent=1) + "\n")
 
 
-def update(name: str, row: dict[str, Any], place: Callable[[dict[str, Any]], Any]) -> None:
+def update(name: str, row: Row, place: Callable[[Row], Any]) -> None:
     """Record one more row of a table that is sorted by `place`, over any row in the same place."""
     path = RESULTS / f"{name}.json"
     earlier = json.loads(path.read_text())["rows"] if path.exists() else []
     table = {place(each): each for each in [*earlier, row]}
-    record(name, [table[key] for key in sorted(table)])
+    record(name, [table[key] for key in sorted(table)], [row])
+
+
+def _rounded(row: Row) -> Row:
+    return {key: float(f"{v:.3g}") if isinstance(v, float) else v for key, v in row.items()}

@@ -15,11 +15,10 @@ from typing import Any
 
 import cases
 import numpy as np
+from cases import SEARCHES
 from common import update
 
 import jaxfluoro as jf
-
-SEARCHES = {"near": None, "far": jf.Search(), "wide": jf.Search(45, 75), "none": jf.Search()}
 
 
 def row(name: str, start: str, views: int) -> dict[str, Any]:

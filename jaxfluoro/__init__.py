@@ -1,6 +1,6 @@
 """Where a patient's CT sits in an X-ray, and what each X-ray pixel passed through."""
 
-from . import datasets, io, phantoms, plot
+from . import batch, datasets, io, phantoms, plot
 from .geometry.calibration import calibrate
 from .geometry.camera import Camera
 from .geometry.errors import mrpd, mtre
@@ -91,6 +91,7 @@ __all__ = [
     "WithPrior",
     "Xray",
     "attenuation",
+    "batch",
     "bone_volume",
     "build_slabs",
     "calibrate",

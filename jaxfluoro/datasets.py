@@ -19,7 +19,7 @@ _LUMBAR = "wasserth/TotalSegmentator/0e65a448d557382b1e925276212b3bec7f5aff83/te
 _VESSELS = "neurolabusc/niivue-images/87579783591ae33603452ba48f1e20cc80a860f6"
 _WRIST = "BrownBiomechanics/Autoscoper/203b7213deece3bb1346b3cb5fbc30b37fc28068/sample_data"
 #: Each file's name here, its path at the host, and its SHA-256.
-_FILES = {
+FILES = {
     "lumbar_ct.nii.gz": (
         f"{_LUMBAR}/example_ct.nii.gz",
         "dbd3ae6d614d1d7ef3a46925c30c70038ed52da6b37fdd6afdc7b9b71387e3e1",
@@ -123,8 +123,8 @@ def wrist() -> Wrist:
 
 def fetch(name: str) -> Path:
     """The path of one of the files, such as "lumbar_ct.nii.gz", downloaded if need be."""
-    if name not in _FILES:
-        raise ValueError(f"there is no file {name!r}; there are {', '.join(_FILES)}")
+    if name not in FILES:
+        raise ValueError(f"there is no file {name!r}; there are {', '.join(FILES)}")
     if folder := os.environ.get("JAXFLUORO_DATA"):
         path = Path(folder).expanduser() / name
         if not path.is_file():
@@ -132,6 +132,6 @@ def fetch(name: str) -> Path:
         return path
     import pooch
 
-    remote, sha256 = _FILES[name]
+    remote, sha256 = FILES[name]
     cache = pooch.os_cache("jaxfluoro") / "data" / name
     return Path(pooch.retrieve(f"{_HOST}/{remote}", f"sha256:{sha256}", cache.name, cache.parent))

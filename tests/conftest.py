@@ -16,8 +16,14 @@ def data() -> Path:
     return Path(folder)
 
 
+@pytest.fixture(scope="session")
+def mesh():
+    return jax.make_mesh((2, 2), ("a", "b"), devices=jax.devices("cpu"))
+
+
 def pytest_configure(config):
-    """Give this run a compilation cache of its own, which the xdist workers share."""
+    """Give this run four CPU devices, and a compilation cache that the xdist workers share."""
+    jax.config.update("jax_num_cpu_devices", 4)
     if not hasattr(config, "workerinput"):
         folder = tempfile.mkdtemp(prefix="jaxfluoro-compiled-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

@@ -52,7 +52,7 @@ def host(tmp_path, monkeypatch):
 
 def test_downloads_are_checked_and_kept(host, monkeypatch):
     entry = ("remote.bin", hashlib.sha256(b"right").hexdigest())
-    monkeypatch.setattr(datasets, "_FILES", {"wrist/a.bin": entry})
+    monkeypatch.setattr(datasets, "FILES", {"wrist/a.bin": entry})
     (host / "remote.bin").write_bytes(b"wrong")
     with pytest.raises(ValueError, match="SHA256"):
         datasets.fetch("wrist/a.bin")
@@ -69,7 +69,7 @@ def test_a_data_folder_is_never_downloaded_into(host, monkeypatch):
 
 
 def test_checksums_are_those_of_the_real_files(data):
-    for name, (_, sha256) in datasets._FILES.items():
+    for name, (_, sha256) in datasets.FILES.items():
         assert hashlib.sha256((data / name).read_bytes()).hexdigest() == sha256
 
 

@@ -3,10 +3,11 @@
 Both are one small matrix on each side of the image, which XLA runs faster than a convolution.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
+
+from .linalg import product
 
 
 def blur(
@@ -51,5 +52,4 @@ def resample(
 def _separable(
     left: Float[Array, "a r"], images: Float[Array, "*n r c"], right: Float[Array, "b c"]
 ) -> Float[Array, "*n a b"]:
-    exact = jax.lax.Precision.HIGHEST
-    return jnp.matmul(left, jnp.matmul(images, right.T, precision=exact), precision=exact)
+    return product(left, product(images, right.T))

@@ -1,9 +1,11 @@
-"""Small matrix algebra that keeps all of float32.
+"""Matrix algebra that keeps all of float32.
 
 A default matrix product rounds to 10 bits on GPUs and 7 on TPUs, which is millimeters at a C-arm's
-distances. These are written as elementwise sums, which are exact everywhere and fuse with their
-neighbors.
+distances. Small products are written as elementwise sums, which are exact everywhere and fuse
+with their neighbors.
 """
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +19,11 @@ def matmul(a: Float[Array, "... i k"], b: Float[Array, "... k j"]) -> Float[Arra
     """`a @ b` for small matrices."""
     terms = [a[..., :, k, None] * b[..., None, k, :] for k in range(a.shape[-1])]
     return sum(terms[1:], terms[0])
+
+
+def product(a: Any, b: Any) -> Array:
+    """`a @ b` for large matrices."""
+    return jnp.matmul(a, b, precision="highest")
 
 
 def apply(matrix: Float[Array, "i k"], vectors: Float[Array, "*n k"]) -> Float[Array, "*n i"]:

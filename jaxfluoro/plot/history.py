@@ -27,8 +27,7 @@ def convergence(
     ax = axes_or_new(ax)
     ax.set(xlabel="step", ylabel="objective")
     if truth is not None:
-        cube = result.center + 100 * (np.indices((2, 2, 2)).reshape(3, -1).T - 0.5)
-        points = cube if targets is None else targets
+        points = result.default_targets() if targets is None else targets
         values = np.asarray(jax.vmap(lambda pose: mtre(pose, truth, points))(history.poses))
         ax.set(ylabel="mTRE (mm)", yscale="log")
     for steps in np.split(np.arange(len(levels)), np.flatnonzero(np.diff(levels)) + 1):

@@ -68,7 +68,8 @@ class Detector(eqx.Module):
         signal = jnp.maximum(_spread(primary, self.blur) + self.scatter * scattered, 0)
         if key is None:
             return signal
-        return (jax.random.poisson(key, signal * self.photons) / self.photons).astype(jnp.float32)
+        counts = jax.random.poisson(key, signal * self.photons, dtype=jnp.int32)
+        return counts.astype(jnp.float32) / jnp.float32(self.photons)
 
     def transmission(self, drr: Float[ArrayLike, "*s"]) -> Float[Array, "*s"]:
         """The fraction of the beam's energy that passes straight through, for Kramers' spectrum."""

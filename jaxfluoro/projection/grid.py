@@ -20,13 +20,15 @@ class Grid(NamedTuple):
     """A volume with a border of zeros, at `offset` in a flat buffer.
 
     With a tuple for `shape` the marcher's strides are constants, which is fastest. With an array,
-    the grid can be chosen while tracing. No ray crosses more than `most_slices`.
+    the grid can be chosen while tracing. No ray crosses more than `most_slices`. A sample's four
+    voxels lie within `reach` of its first, which the buffer must have room for.
     """
 
     voxels: Float[Array, " size"]
     shape: tuple[int, ...] | Integer[Array, "3"]
     world_from_voxel: Float[Array, "4 4"]
     most_slices: int
+    reach: int
     offset: int | Integer[Array, ""] = 0
 
 
@@ -52,12 +54,17 @@ def bordered(values: Float[Array, "i j k"], world_from_voxel: Float[Array, "4 4"
     shape = bordered_shape(values.shape)
     widths = [(1, new - old - 1) for new, old in zip(shape, values.shape, strict=True)]
     matrix = world_from_voxel.at[:, 3].add(-world_from_voxel[:, :3].sum(1))
-    return Grid(jnp.pad(values, widths).ravel(), shape, matrix, max(values.shape))
+    return Grid(jnp.pad(values, widths).ravel(), shape, matrix, max(values.shape), reach_of(shape))
 
 
 def bordered_shape(shape: Sequence[int]) -> tuple[int, ...]:
     """Room for a border, made odd so that no stride maps whole rows onto the same cache lines."""
     return tuple((size + 2) | 1 for size in shape)
+
+
+def reach_of(shape: tuple[int, ...]) -> int:
+    """The furthest that a sample's voxels lie apart in the buffer, for a bordered shape."""
+    return sum(strides(shape, 0)[:2])
 
 
 def cyclic(parts: Sequence[Any], axis: int | Integer[Array, "..."]) -> list[Any]:
@@ -85,7 +92,7 @@ def first_slice(rays: Rays) -> Float[Array, "..."]:
     return jnp.floor(rays.low + 0.5)
 
 
-def chunk_of(first: Float[Array, "..."], count: int) -> Float[Array, "count _"]:
+def chunk_of(first: Float[Array, "..."], count: int) -> Float[Array, "... count _"]:
     """`count` slices for each ray, from `first` on."""
     return first + jnp.arange(count, dtype=jnp.float32)[:, None]
 
@@ -105,7 +112,7 @@ def corner_index(
 
 
 def sample(
-    voxels: Float[Array, " size"],
+    grid: Grid,
     rays: Rays,
     slices: Float[Array, "..."],
     steps: Sequence[Stride],
@@ -113,13 +120,17 @@ def sample(
 ) -> tuple[Float[Array, "..."], Float[Array, "..."], Float[Array, "..."]]:
     """The bilinear value of each sample, and its slopes along x and y."""
     _, right, down = steps
-    if isinstance(right, int) and isinstance(down, int):
-        # One bound here lets the compiler drop the four that the gathers would each make.
-        index = jnp.minimum(index, np.uint32(voxels.size - right - down - 1))
+    offsets, reach = [down, right, right + down], right + down
+    if not isinstance(reach, int):
+        offsets, reach = [jnp.minimum(step, grid.reach) for step in offsets], grid.reach
+    # These bounds let the compiler drop the four that the gathers would each make.
+    index = jnp.minimum(index, np.uint32(grid.voxels.size - reach - 1))
     numbers = jax.lax.GatherDimensionNumbers((), (0,), (0,))
     v00, v01, v10, v11 = (
-        jax.lax.gather(voxels, (index + step)[..., None], numbers, (1,), mode="promise_in_bounds")
-        for step in (0, down, right, right + down)
+        jax.lax.gather(
+            grid.voxels, (index + step)[..., None], numbers, (1,), mode="promise_in_bounds"
+        )
+        for step in (0, *offsets)
     )
     x, y = rays.x + slices * rays.dx, rays.y + slices * rays.dy
     x, y = x - jnp.floor(x), y - jnp.floor(y)

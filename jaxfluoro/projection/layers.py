@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 
 from ..geometry.camera import Camera
 from ..geometry.checks import checked, is_traced
+from ..geometry.linalg import product
 from ..geometry.pose import Pose
 from ..geometry.volume import WATER, Volume, attenuation
 from .grid import Grid
@@ -49,7 +50,7 @@ class Layers(eqx.Module):
         Their L1 distance is the part of the EMD that lies above the first cut, or less if the two
         cumulative histograms cross within a layer.
         """
-        return jnp.matmul(paths, self.table, precision="highest")
+        return product(paths, self.table)
 
     def project(
         self, grid: Grid, camera: Camera, pose: Pose
@@ -102,7 +103,7 @@ def bone_volume(volume: Volume | Prepared) -> Volume:
 @jax.jit
 def _split(ready: Prepared, bins: PathBins, cuts: Float[Array, " cuts"]) -> Layers:
     centers, volume = bins.centers, ready.volume
-    ends = jnp.append(cuts, jnp.inf)
+    ends = jnp.append(cuts, np.float32(np.inf))
     clipped = jnp.clip(centers[:, None], ends[:-1], ends[1:])
     table = (clipped - clipped[0]) / bins.length
     index = sum(

@@ -50,11 +50,9 @@ def fold(
     return jax.lax.scan(trip, carry, np.arange(0, grid.most_slices, chunk, dtype=np.float32))[0]
 
 
-def _values(grid: Grid, rays: Rays, slices: Float[Array, "*n rays"]) -> Float[Array, "*n rays"]:
+def _values(grid: Grid, rays: Rays, slices: Float[Array, "..."]) -> Float[Array, "..."]:
     steps = strides(grid.shape, rays.axis)
-    return sample(grid.voxels, rays, slices, steps, corner_index(rays, slices, steps, grid.offset))[
-        0
-    ]
+    return sample(grid, rays, slices, steps, corner_index(rays, slices, steps, grid.offset))[0]
 
 
 @eqx.filter_custom_jvp

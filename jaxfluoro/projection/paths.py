@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from ..geometry.camera import Camera
 from ..geometry.checks import Numbers, checked, is_traced
-from ..geometry.linalg import apply, length
+from ..geometry.linalg import apply, length, product
 from ..geometry.pose import Pose
 from ..geometry.volume import WATER, Volume, attenuation
 from .beam import cast
@@ -62,7 +62,7 @@ class PathBins(eqx.Module):
     def tissues(self, paths: Float[Array, "*n bins"]) -> Float[Array, "*n 3"]:
         """The mm of air (with the padding), soft tissue and bone in paths."""
         tissue = sum(self.centers > edge for edge in TISSUE_EDGES)
-        return jnp.matmul(paths, jax.nn.one_hot(tissue, 3, dtype=paths.dtype), precision="highest")
+        return product(paths, jax.nn.one_hot(tissue, 3, dtype=paths.dtype))
 
 
 def render_paths(

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from ..geometry.linalg import product
+
 #: The coordinates of each ray, kept apart because XLA vectorizes no short last axis.
 Vectors: TypeAlias = Sequence[Float[Array, " rays"]]
 
@@ -55,7 +57,7 @@ def _pixelwise_jvp(primals: Any, tangents: Any, *, function: Any) -> tuple[Array
         # A stack, but written as a select, which XLA vectorizes.
         each = [jnp.broadcast_to(s, (len(parts), s.size)) for s in pull(jnp.ones_like(value))[0]]
         slopes = jax.lax.select_n(jax.lax.broadcasted_iota(jnp.int32, each[0].shape, 0), *each)
-        sums = jnp.matmul(change.T, slopes, precision=jax.lax.Precision.HIGHEST)
+        sums = product(change.T, slopes)
         tangent += sums[0] * pixels[0] + sums[1] * pixels[1] + sums[2]
     assert value is not None
     return value, jnp.asarray(tangent)

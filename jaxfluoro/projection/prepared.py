@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from ..geometry.linalg import matmul, transform
 from ..geometry.volume import LabelChoice, Labels, Volume, attenuation
-from .grid import Grid, bordered, bordered_shape
+from .grid import Grid, bordered, bordered_shape, reach_of
 
 # The pyramid ends when no side is longer than this.
 _COARSEST = 24
@@ -25,7 +25,7 @@ class Prepared(eqx.Module):
     """What `prepare` returns: a volume's attenuation at every scale, in one buffer.
 
     Attributes:
-        voxels: Each level with its border, flat, finest first.
+        voxels: Each level with its border, flat, finest first, and then zeros.
         grid_frames: `world_from_voxel` of each level, border included.
         corners: The corners, in mm, of the box of voxels that holds all but air.
         labels: The volume's label map.
@@ -41,8 +41,8 @@ class Prepared(eqx.Module):
     @property
     def grid(self) -> Grid:
         """The finest level."""
-        shape = self.shapes[0]
-        return Grid(self.voxels, bordered_shape(shape), self.grid_frames[0], max(shape))
+        shape = bordered_shape(self.shapes[0])
+        return Grid(self.voxels, shape, self.grid_frames[0], max(self.shapes[0]), reach_of(shape))
 
     @property
     def volume(self) -> Volume:
@@ -67,12 +67,15 @@ class Prepared(eqx.Module):
         shapes = np.array([bordered_shape(shape) for shape in self.shapes], np.int32)
         offsets = np.cumsum(shapes.prod(1), dtype=np.int32) - shapes.prod(1, dtype=np.int32)
         shape, offset = jnp.asarray(shapes)[level], jnp.asarray(offsets)[level]
-        return Grid(self.voxels, shape, self.grid_frames[level], max(self.shapes[0]), offset)
+        return self.grid._replace(
+            shape=shape, world_from_voxel=self.grid_frames[level], offset=offset
+        )
 
     def coarsest(self) -> tuple[Float[Array, " n"], Float[Array, "n 3"]]:
         """The attenuation and the place in mm of each voxel of the coarsest level."""
         indices = np.indices(bordered_shape(self.shapes[-1]), np.float32).reshape(3, -1).T
-        return self.voxels[-len(indices) :], transform(self.grid_frames[-1], jnp.asarray(indices))
+        values = self.voxels[-len(indices) - self.grid.reach : -self.grid.reach]
+        return values, transform(self.grid_frames[-1], jnp.asarray(indices))
 
 
 def prepare(volume: Volume | Prepared, labels: LabelChoice | None = None) -> Prepared:
@@ -94,7 +97,7 @@ def _prepare(volume: Volume) -> Prepared:
         levels.append(_halve(*levels[-1]))
     grids = [bordered(*level) for level in levels]
     return Prepared(
-        jnp.concatenate([grid.voxels for grid in grids]),
+        jnp.concatenate([*(grid.voxels for grid in grids), jnp.zeros(grids[0].reach, jnp.float32)]),
         jnp.stack([grid.world_from_voxel for grid in grids]),
         _corners(*levels[min(1, len(levels) - 1)]),
         volume.labels,

@@ -19,7 +19,7 @@ from ..geometry.linalg import apply, length, matmul, unit
 from ..geometry.pose import Pose
 from ..geometry.volume import Volume
 from .beam import cast, mm_per_depth, ray_matrix
-from .grid import Grid, Rays
+from .grid import Grid, Rays, reach_of
 from .march import march
 from .pixelwise import Vectors, at_pixels, pixels_of, pixelwise
 from .prepared import Prepared, prepare
@@ -86,7 +86,9 @@ def _sum(layers: Float[Array, "count rows columns"], parts: Vectors) -> Float[Ar
         slope = (last - first) * (1 / (count - 1))
         lines += [first - slope, slope]
     x, dx, y, dy = lines
-    grid = Grid(layers.ravel(), layers.shape, jnp.eye(4, dtype=jnp.float32), count)
+    grid = Grid(
+        layers.ravel(), layers.shape, jnp.eye(4, dtype=jnp.float32), count, reach_of(layers.shape)
+    )
     return march(grid, Rays(x, dx, y, dy, low=0.5, high=count + 0.5, axis=0))
 
 

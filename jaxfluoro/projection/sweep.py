@@ -22,7 +22,10 @@ Sums: TypeAlias = list[Float[Array, "..."]]
 # Slices per trip. LLVM vectorizes across rays only if it can unroll these; 8 is its limit.
 _CHUNK = 4
 # Rays marched together: their state stays in cache, and there is enough work to share among cores.
-_TILE = 16384
+_TILE = 32768
+# XLA shares a kernel among cores by its first axis. With groups of rays there, each core reads back
+# the indices that it wrote.
+_GROUPS = 8
 # The time of a loop with each ray's own strides, in loops with constant ones.
 _OWN_STRIDES = 1.5
 
@@ -56,7 +59,8 @@ def sweep(grid: Grid, rays: Rays, slopes: bool) -> Sums:
 
 def _reduce(terms: Sums) -> Sums:
     zeros = [np.float32(0)] * len(terms)
-    return list(jax.lax.reduce(terms, zeros, lambda a, b: list(map(operator.add, a, b)), (0,)))
+    slices = (terms[0].ndim - 2,)
+    return list(jax.lax.reduce(terms, zeros, lambda a, b: list(map(operator.add, a, b)), slices))
 
 
 def _terms(
@@ -64,10 +68,10 @@ def _terms(
     rays: Rays,
     slices: Float[Array, "..."],
     steps: Sequence[Stride],
-    index: UInt32[Array, "count rays"],
+    index: UInt32[Array, "..."],
     slopes: bool,
 ) -> Sums:
-    value, along_x, along_y = sample(grid.voxels, rays, slices, steps, index)
+    value, along_x, along_y = sample(grid, rays, slices, steps, index)
     return [value, along_x, along_x * slices, along_y, along_y * slices] if slopes else [value]
 
 
@@ -85,22 +89,27 @@ def _fused(grid: Grid, rays: Rays, slopes: bool) -> Sums:
 def _tiled(grid: Grid, rays: Rays, slopes: bool) -> Sums:
     total = rays.x.size
     tiles = -(-total // _TILE)
-    spare = -total % tiles
+    spare, shape = -total % (tiles * _GROUPS), (tiles, _GROUPS, 1, -1)
     arrays, constants = eqx.partition(rays, eqx.is_array)
-    arrays = jax.tree.map(lambda part: jnp.pad(part, (0, spare)).reshape(tiles, -1), arrays)
+    arrays = jax.tree.map(lambda part: jnp.pad(part, (0, spare)).reshape(shape), arrays)
     sums = jax.lax.map(lambda tile: _tile(grid, eqx.combine(tile, constants), slopes), arrays)
     return [part.ravel()[:total] for part in sums]
 
 
 def _tile(grid: Grid, rays: Rays, slopes: bool) -> Sums:
     first, last = first_slice(rays), jnp.ceil(rays.high - 0.5)
+    sums = [jnp.zeros_like(rays.x[:, 0] + grid.voxels[0])] * (5 if slopes else 1)
     if isinstance(rays.low, float):
-        zeros = [jnp.zeros_like(rays.x + grid.voxels[0])] * (5 if slopes else 1)
-        return _loop(grid, rays, first, last - first + 1, zeros)
+        return _loop(grid, rays, first, last - first + 1, sums)
+
     # Only a ray's two end slices can count in part, which keeps shares out of the loop.
-    ends = jnp.stack([first, jnp.maximum(last, first + 1)])
-    sums = _reduce([*_weighted(grid, rays, ends, slopes), ends])[:-1]
-    first, count = first + 1, last - first - 1
+    def ends() -> Sums:
+        slices = jnp.concatenate([first, jnp.maximum(last, first + 1)], 1)
+        return _reduce([*_weighted(grid, rays, slices, slopes), slices])[:-1]
+
+    is_cut = ((first - 0.5 != rays.low) | (last + 0.5 != rays.high)).any()
+    sums = jax.lax.cond(is_cut, ends, lambda: sums)
+    first, count = first + is_cut, last - first + 1 - 2 * is_cut
     if not isinstance(grid.shape, tuple):
         return _loop(grid, rays, first, count, sums)
     # Constant strides are faster than each ray's own. So each axis gets a loop, which makes no trip
@@ -131,15 +140,17 @@ def _loop(
     def trip(state: Any) -> Any:
         done, index, sums = state
         slices = chunk_of(first + done, _CHUNK)
-        terms = _terms(grid, rays, slices, steps, index, slopes=len(sums) > 1)
+        # Adding zero keeps the strides' bounds in this kernel, where the compiler can use them.
+        own = [step if isinstance(step, int) else step + (done < 0) for step in steps]
+        terms = _terms(grid, rays, slices, own, index, slopes=len(sums) > 1)
         # Counting the slices in the reduction does two things on a CPU. XLA fuses gathers only into
         # a reduction with several operands, and new indices that wait for it need no copy.
         *more, taken = _reduce([*terms, jnp.ones_like(terms[0])])
-        done += taken[0]
+        done += taken[0, 0]
         return done, index_from(done), list(map(operator.add, sums, more))
 
     longest = count.max()
-    start = jnp.zeros_like(sums[0][0])
+    start = jnp.zeros_like(sums[0][0, 0])
     return jax.lax.while_loop(
         lambda state: state[0] < longest, trip, (start, index_from(start), sums)
     )[2]

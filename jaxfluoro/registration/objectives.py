@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from ..geometry.camera import Camera
@@ -72,7 +73,9 @@ class GradientNCC(AbstractLeastSquares):
     """One less the mean normalized cross-correlation of the images' two Sobel derivatives."""
 
     def prepare(self, view: View) -> tuple[Float[Array, "2 r c"], Float[Array, "2 r c"]]:
-        inner = jax.lax.reduce_window(view.weight, 1.0, jax.lax.min, (3, 3), (1, 1), "VALID")
+        inner = jax.lax.reduce_window(
+            view.weight, np.float32(1), jax.lax.min, (3, 3), (1, 1), "VALID"
+        )
         weight = jnp.stack([inner, inner])
         return standardize(gradients(view.image), weight), weight
 

@@ -11,14 +11,13 @@ from jaxtyping import Array, Float
 
 from ..geometry.camera import Camera
 from ..geometry.images import resample
-from ..geometry.linalg import apply, matmul
+from ..geometry.linalg import apply, matmul, product
 from ..geometry.pose import Pose
 from ..projection.prepared import Prepared
 from ..projection.slabs import Slabs
 from .objectives import AbstractLeastSquares, AbstractObjective, Projector
 from .views import View
 
-_EXACT = jax.lax.Precision.HIGHEST
 # The share of a motion that counts even if no camera sees it, which bounds steps along a beam.
 _UNSEEN = 0.25
 #: The corners of a cube, as probes of how far a change of pose moves things.
@@ -97,7 +96,7 @@ class Problem(eqx.Module):
             jacobian = _forward(lambda drr: objective.residuals(drr, fixed).ravel(), drr, tangents)[
                 1
             ]
-            hessian = jnp.matmul(jacobian, jacobian.T, precision=_EXACT)
+            hessian = product(jacobian, jacobian.T)
             return loss, tiles.reshape(6, -1).T, hessian, jnp.mean(drr != 0, dtype=jnp.float32)
 
         return Linearization(*self._each_view(one))
@@ -142,7 +141,7 @@ def step_basis(views: View, center: Float[Array, "3"]) -> Float[Array, "6 6"]:
         motions = pixel * min(view.camera.shape) / 4 * _TURNS + _SHIFTS
         seen = _forward(view.camera.project, center + offsets, motions)[1]
         moves = jnp.concatenate([seen, _UNSEEN * motions / pixel], axis=2).reshape(6, -1)
-        return jnp.matmul(moves, moves.T, precision=_EXACT) / len(PROBES)
+        return product(moves, moves.T) / len(PROBES)
 
     root = jnp.linalg.cholesky(jax.vmap(metric)(views).mean(0))
     inverse = jax.scipy.linalg.solve_triangular(root.T, np.eye(6, dtype=np.float32))

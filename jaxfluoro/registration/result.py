@@ -108,6 +108,10 @@ class Result(eqx.Module):
         """The status in words; for a batch, one line for each. This works outside jit only."""
         return "\n".join(_MESSAGES[Status(status)] for status in np.ravel(self.status))
 
+    def default_targets(self) -> Float[Array, "8 3"]:
+        """The corners of a 100 mm cube about the pivot, in the cameras' world."""
+        return self.center + 100 * (np.indices((2, 2, 2), np.float32).reshape(3, -1).T - 0.5)
+
     def target_covariance(self, points: Numbers) -> Float[Array, "*n 3 3"]:
         """The covariance of points [..., 3] of the volume, in mm^2 along the world's axes."""
         offsets = self.pose.apply(points) - self.center

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Integer
 
+from ..devices import in_turn
 from ..geometry.camera import Camera
 from ..geometry.linalg import affine, apply, matmul
 from ..geometry.pose import Pose
@@ -68,6 +69,7 @@ class _Round(NamedTuple):
 
 
 @eqx.filter_jit
+@in_turn
 def find(
     ready: Prepared,
     xrays: list[Xray],

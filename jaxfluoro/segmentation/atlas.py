@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ..geometry.images import blur, resample
+from ..geometry.linalg import product
 
 #: The principal components of the paths that an atlas keeps.
 COMPONENTS = 9
@@ -65,11 +66,11 @@ def build_atlas(
     """From views on a scale of 0 to 1, with each pixel's fraction of padding and embedded path."""
     some = points.reshape(-1, points.shape[-1])[::17].astype(jnp.float32)
     mean = some.mean(0)
-    scatter = jnp.matmul((some - mean).T, some - mean, precision="highest")
+    scatter = product((some - mean).T, some - mean)
     basis = jnp.linalg.eigh(scatter)[1].T[-COMPONENTS:]
 
     def view(image: Array, padding: Array, points: Array) -> tuple[Array, ...]:
-        parts = jnp.matmul(points - mean, basis.T, precision="highest")
+        parts = product(points - mean, basis.T)
         maps = jnp.concatenate([image[..., None], padding[..., None], parts], -1)
         return maps.astype(jnp.float16), *_textures(image, jnp.ones_like(image))[::2]
 
@@ -102,7 +103,7 @@ def locate(
         warp = warp.at[:, 2].multiply(_step(image.shape))
         maps, inside = _sample(atlas.maps[view].astype(jnp.float32), warp, grid)
         # Where no view reaches, their nearest edges stand in.
-        weight *= jnp.where(inside, 1, 1e-4)
+        weight *= jnp.where(inside, 1, jnp.float32(1e-4))
         return (sums[0] + weight[:, None] * maps, sums[1] + weight), None
 
     zeros = (
@@ -151,7 +152,7 @@ def _sample(
 ) -> tuple[Float[Array, "n *more"], Bool[Array, " n"]]:
     """Bilinear samples at the warped grid, and which of them lie in the image."""
     last = np.array(image.shape[:2], np.float32)[:, None] - 1
-    at = jnp.matmul(warp, grid, precision="highest") + last / 2
+    at = product(warp, grid) + last / 2
     inside = ((at >= -0.5) & (at <= last + 0.5)).all(0)
     at = jnp.clip(jnp.nan_to_num(at), 0, last)
     corner = jnp.minimum(jnp.floor(at), last - 1)
@@ -180,9 +181,8 @@ def _search(views: Float[Array, "views r c"], image: Float[Array, "r c"]) -> tup
     def correlate(padded: Array) -> Array:
         strides = np.array([padded.shape[1], 1], np.int32)
         index = (shifts @ strides)[:, None] + strides @ np.indices(image.shape).reshape(2, -1)
-        return (
-            views.reshape(len(views), -1) @ padded.ravel().at[index].get(mode="promise_in_bounds").T
-        )
+        shifted = padded.ravel().at[index].get(mode="promise_in_bounds")
+        return product(views.reshape(len(views), -1), shifted.T)
 
     # Turning comes first, or XLA would turn each pixel again for every shift.
     scores = (
@@ -215,13 +215,13 @@ def _align(
         warp, found, inside = state
         counted, residual = inside * seen.ravel(), wanted - found
         weighted = slopes * (counted / (1 + residual**2))
-        normal = weighted @ slopes.T
+        normal = product(weighted, slopes.T)
         normal += jnp.diag(1e-3 * jnp.diag(normal) + 1e-3)
         # Detail that the view lacks stiffens the equations, so full steps fall short.
-        change = 1.5 * jnp.linalg.solve(normal, weighted @ residual).reshape(2, 3)
+        change = 1.5 * jnp.linalg.solve(normal, product(weighted, residual)).reshape(2, 3)
         power = jnp.sum(wanted**2) * jnp.sum(counted * found**2)
         score = jnp.sum(counted * found * wanted) * jax.lax.rsqrt(power + 1e-12)
-        moved = warp + jnp.matmul(warp[:, :2], change, precision="highest")
+        moved = warp + product(warp[:, :2], change)
         return (moved, *_sample(view, moved, grid)), (warp, score)
 
     warps, scores = jax.lax.scan(step, (warp, *_sample(view, warp, grid)), length=_STEPS)[1]

@@ -26,7 +26,7 @@ def range_shares(volume: Volume | Prepared) -> Float[Array, "9"]:
     values = (volume.volume if isinstance(volume, Prepared) else attenuation(volume)).values
     limits = upper_limits(jnp.asarray(RANGES[1:-1]))
     above = jax.lax.map(lambda plane: (plane.ravel() > limits[:, None]).sum(1), values).sum(0)
-    return (-jnp.diff(above, prepend=values.size, append=0) / values.size).astype(jnp.float32)
+    return -jnp.diff(above, prepend=values.size, append=0).astype(jnp.float32) / values.size
 
 
 @eqx.filter_jit

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int32, Integer, PRNGKeyArray
 
 from ..geometry.checks import Numbers, checked, is_traced
+from ..geometry.linalg import product
 from .distance import Metric
 from .lloyd import ISOLATED, Fit, Group, isolation, lloyd, refined_start, subsamples, validity
 
@@ -188,7 +189,7 @@ def center_distances(
         offsets = centers[own] - some[:, None].astype(jnp.float32)
         terms = (jnp.abs(offsets) if metric == "l1" else offsets**2).reshape(-1, points.shape[1])
         # As a product, this sum is twice as fast on a CPU.
-        apart = jnp.matmul(terms, jnp.ones_like(terms[0]), precision="highest").reshape(size, -1)
+        apart = product(terms, jnp.ones_like(terms[0])).reshape(size, -1)
         apart = apart if metric == "l1" else jnp.sqrt(apart)
         return jax.lax.dynamic_update_slice_in_dim(found, apart, start, 0)
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int32, Integer, PRNGKeyArray
 
+from ..geometry.linalg import product
 from ..projection.paths import TISSUE_EDGES, PathBins
 from .atlas import Atlas, Located, smooth
 
@@ -106,8 +107,8 @@ def predict(network: Network, atlas: Atlas, features: Float[Array, "n inputs"]) 
     """The network's answer for each pixel."""
     state = (features - network.center) / network.spread
     for weight, bias in zip(network.weights[:-1], network.biases[:-1], strict=True):
-        state = jax.nn.relu(state @ weight + bias)
-    state = state @ network.weights[-1] + network.biases[-1]
+        state = jax.nn.relu(product(state, weight) + bias)
+    state = product(state, network.weights[-1]) + network.biases[-1]
     return Prediction(
         _atlas_points(atlas, features) + network.scale * state[:, 3:],
         features[:, 1] + 0.03 * state[:, 0],
@@ -156,7 +157,7 @@ def train(
         wrong = jnp.abs(guess.points - batch.points)
         is_xray, usual = batch.features[:, -1], network.scale.sum()
         # The EMD hardly feels bone, which is thin, so bone has a term of its own.
-        path = (2 - 1.5 * is_xray) * wrong.sum(-1) / usual + 0.3 * (wrong @ bone)
+        path = (2 - 1.5 * is_xray) * wrong.sum(-1) / usual + 0.3 * product(wrong, bone)
         path += 3 * jnp.abs(guess.padding - batch.padding)
         error = jax.lax.stop_gradient(wrong.sum(-1)) / guess.error + jnp.log(guess.error)
         foreign = jax.nn.softplus(jnp.where(batch.foreign, -guess.foreign, guess.foreign))
@@ -187,4 +188,4 @@ def _optimizer() -> Any:
 
 def _atlas_points(atlas: Atlas, features: Float[Array, "n inputs"]) -> Float[Array, "n inner"]:
     parts = features[:, 2 : 2 + len(atlas.basis)]
-    return atlas.mean + jnp.matmul(parts, atlas.basis, precision="highest")
+    return atlas.mean + product(parts, atlas.basis)

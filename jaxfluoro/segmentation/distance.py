@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..geometry.checks import Numbers, checked
+from ..geometry.linalg import product
 from ..projection.paths import PathBins, from_tails
 
 Metric: TypeAlias = Literal["l1", "l2"]
@@ -41,7 +42,7 @@ def emd_matrix(a: Numbers, b: Numbers, bins: PathBins) -> Float[Array, "n m"]:
 def embed(paths: Float[Array, "*n bins"], bins: PathBins) -> Float[Array, "*n inner"]:
     """Vectors whose L1 distance is the EMD: the share above each inner edge, times its gap."""
     count = paths.shape[-1]
-    tails = jnp.matmul(paths, np.tri(count, dtype=np.float32), precision="highest")
+    tails = product(paths, np.tri(count, dtype=np.float32))
     return (
         tails[..., 1:] / jnp.where(tails[..., :1] > 0, tails[..., :1], 1) * jnp.diff(bins.centers)
     )

@@ -30,23 +30,14 @@ class Views(NamedTuple):
     points: Float[Array, "*n r c inner"]
 
 
-@jax.jit
-def make_examples(
-    every: Views, atlas: Atlas, bins: PathBins, pixel_bins: PixelBins, plan: Any, key: PRNGKeyArray
+def make_example(
+    plan: Any, every: Views, atlas: Atlas, bins: PathBins, pixel_bins: PixelBins, key: PRNGKeyArray
 ) -> tuple[Examples, Array, Array]:
-    """`_example` for each (view, whether as an X-ray, serial number) of the plan."""
-
-    def example(one: Any) -> tuple[Examples, Array, Array]:
-        index, is_xray, number = one
-        view, own = (
-            Views(*(part[index] for part in every)),
-            jnp.where(index < len(atlas.maps), index, -1),
-        )
-        return _example(
-            atlas, bins, pixel_bins, view, own, is_xray, jax.random.fold_in(key, number)
-        )
-
-    return jax.lax.map(example, plan)
+    """`_example` for a plan: which view, whether as an X-ray, and a serial number."""
+    index, is_xray, number = plan
+    view = Views(*(part[index] for part in every))
+    own = jnp.where(index < len(atlas.maps), index, -1)
+    return _example(atlas, bins, pixel_bins, view, own, is_xray, jax.random.fold_in(key, number))
 
 
 def _example(

@@ -9,8 +9,10 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from ..devices import replicate, spread
 from ..geometry.camera import Camera
 from ..geometry.checks import is_traced
 from ..geometry.pose import Pose
@@ -23,7 +25,7 @@ from .bins import PixelBins, path_bins
 from .clusters import kmedians
 from .context import train
 from .distance import embed, unembed
-from .examples import Views, calibrate, join_and_start, make_examples
+from .examples import Views, calibrate, join_and_start, make_example
 from .neighbors import describe_clusters
 from .signatures import Signatures
 from .views import ViewRange, sample_views
@@ -59,6 +61,7 @@ def learn_signatures(
     levels: int = 500,
     metric: str = "emd",
     steps: int = 3600,
+    mesh: Mesh | None = None,
     progress: Progress | None = None,
 ) -> Signatures:
     """Learn which paths through a CT give each pixel value, from about one viewpoint.
@@ -78,6 +81,8 @@ def learn_signatures(
         levels: The number of bins of pixel values.
         metric: What paths are clustered by: "emd", or "l2" for the paper's comparison.
         steps: The training steps of the `context` network.
+        mesh: Devices that share the rendering and the simulating. Each process then clusters and
+            trains on its default device, and gets the same signatures.
         progress: Called with a stage's name, the steps of it that are done, and its steps in all.
     """
     pose, view_range = checked_view(camera, pose), view_range or ViewRange()
@@ -96,11 +101,14 @@ def learn_signatures(
     total = views + _HELD_OUT
     cameras = sample_views(camera, _center(volume, pose), total, view_range, key=keys[0])
     every = _blank(total, camera.shape, bins.edges.size - 2)
-    for first, last in [(0, 1), *_spans(1, total)]:
-        every, tails = _render_views(every, first, last, volume, cameras, pose, bins)
+    shared, devices = replicate((volume, pose, bins, cameras), mesh), mesh.size if mesh else 1
+    chunk = devices * math.ceil(total / (_CALLS * devices))
+    for first in range(0, total, chunk):
+        index = np.minimum(np.arange(first, first + chunk, dtype=np.int32), total - 1)
+        every, tails = _fill(every, index, spread(_render_view, index, shared, mesh), bins)
         if first == 0 and not is_traced(tails):
             _check_tails(np.asarray(tails))
-        report("rendering", last, total, tails)
+        report("rendering", int(index[-1]) + 1, total, tails)
 
     report("clustering", 0, 1, None)
     pixel_bins, atlas = _survey(every, bins, levels)
@@ -108,16 +116,15 @@ def learn_signatures(
     report("clustering", 1, 1, clustered)
 
     calls, found = 1 + min(max(1, steps // _STEPS), 4 * _CALLS), []
+    shared = replicate((every, atlas, bins, pixel_bins, keys[2]), mesh)
     for call in range(calls):
         number = call * _IMAGES + np.arange(_IMAGES, dtype=np.int32)
         # First the held-out views, both ways. Then two DRRs for each three simulated X-rays.
         index = number % min(views, _ATLAS) if call else views + number % _HELD_OUT
         is_xray = number % 5 >= 2 if call else number >= _HELD_OUT
-        found.append(
-            make_examples(every, atlas, bins, pixel_bins, (index, is_xray, number), keys[2])
-        )
+        found.append(spread(make_example, (index, is_xray, number), shared, mesh))
         report("simulating", call + 1, calls, found[-1])
-    del every
+    del every, shared
 
     examples, state = join_and_start(atlas, [one[0] for one in found[1:]], keys[3])
     for first, last in _spans(0, steps):
@@ -180,25 +187,20 @@ def _blank(views: int, shape: tuple[int, int], inner: int) -> Views:
     return Views(drr, padding, jnp.zeros((views, *shape, inner), jnp.float16))
 
 
+def _render_view(
+    index: Array, volume: Prepared, pose: Pose, bins: PathBins, cameras: Camera
+) -> Views:
+    camera = jax.tree.map(lambda part: part[index], cameras)
+    paths, padding = paths_and_padding(volume, camera, pose, bins)
+    return Views(render(volume, camera, pose), padding, embed(paths, bins).astype(jnp.float16))
+
+
 @functools.partial(jax.jit, donate_argnums=0)
-def _render_views(
-    every: Views,
-    first: Any,
-    last: Any,
-    volume: Prepared,
-    cameras: Camera,
-    pose: Pose,
-    bins: PathBins,
+def _fill(
+    every: Views, index: Any, views: Views, bins: PathBins
 ) -> tuple[Views, Float[Array, " inner"]]:
     """`every` with these views filled in, and the first view's mean share above each edge."""
-
-    def add(index: Array, every: Views) -> Views:
-        camera = jax.tree.map(lambda part: part[index], cameras)
-        paths, padding = paths_and_padding(volume, camera, pose, bins)
-        view = Views(render(volume, camera, pose), padding, embed(paths, bins).astype(jnp.float16))
-        return jax.tree.map(lambda whole, part: whole.at[index].set(part), every, view)
-
-    every = jax.lax.fori_loop(first, last, add, every)
+    every = jax.tree.map(lambda whole, part: whole.at[index].set(part), every, views)
     return every, every.points[0].mean((0, 1), jnp.float32) / jnp.diff(bins.centers)
 
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32, Integer, PRNGKeyArray
 
+from ..geometry.linalg import product
 from .distance import Metric, distances
 
 #: Two clusters stay apart only if their isolation is above this.
@@ -52,9 +53,8 @@ def medians(
     labels, half = members.argmax(0), members.sum(1, keepdims=True) / 2
 
     def count(limit: Float[Array, "slots d"]) -> Float[Array, "slots d"]:
-        return members @ (points <= limit.at[labels].get(mode="promise_in_bounds")).astype(
-            half.dtype
-        )
+        below = points <= limit.at[labels].get(mode="promise_in_bounds")
+        return product(members, below.astype(half.dtype))
 
     def halve(_: Any, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bracket
@@ -92,7 +92,7 @@ def lloyd(
         if metric == "l1":
             moved = medians(points, members, halvings, exact=halvings > _ROUGH)
         else:
-            total = jnp.matmul(members, points, precision="highest")
+            total = product(members, points)
             moved = total / jnp.maximum(fit.sizes, 1)[:, None]
         # An empty cluster starts again at the point that is served worst.
         return jnp.where(fit.sizes[:, None] > 0, moved, points[fit.gaps.argmax()])

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
+from ..geometry.linalg import product
 from .clusters import draw_members
 from .distance import distances
 from .lloyd import medians
@@ -61,9 +62,9 @@ def describe_clusters(
         apart = distances(middle, others).reshape(-1, slots, levels)
         least = jnp.where(used.T, apart, np.finfo(np.float16).max).min(1)
         theirs = clusters.reshape(points.shape[:3])[view, row, column] // slots
-        usual = jnp.take_along_axis(least, theirs.T, 1) @ members.T / members.sum() + _FLOOR
+        usual = product(jnp.take_along_axis(least, theirs.T, 1), members.T) / members.sum() + _FLOOR
         costs = (least / usual + jnp.log(usual)).astype(jnp.float16)
-        spread = members @ jnp.abs(flat[index][:, None] - own).sum(-1) / members.sum()
+        spread = product(members, jnp.abs(flat[index][:, None] - own).sum(-1)) / members.sum()
         return middle, costs, spread[0]
 
     def skip(*arguments: Any) -> Any:

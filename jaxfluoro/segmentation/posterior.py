@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
+from ..geometry.linalg import product
+
 _TEMPERATURES = np.geomspace(1e-3, 1e3, 61, dtype=np.float32)
 
 
@@ -22,7 +24,7 @@ def posterior(
     logits = prior - costs
     # Slot by slot, because XLA reduces a short last axis slowly.
     odds = jnp.exp(logits - functools.reduce(jnp.maximum, logits.T)[:, None])
-    return odds / jnp.matmul(odds, jnp.ones_like(odds[0]), precision="highest")[:, None]
+    return odds / product(odds, jnp.ones_like(odds[0]))[:, None]
 
 
 def fit_temperature(

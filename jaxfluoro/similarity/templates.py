@@ -6,13 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Integer
 
+from ..geometry.linalg import product
+
 
 def matcher(
     templates: Float[Array, "n side side"],
 ) -> Callable[[Array, Array], tuple[Array, Array]]:
     """A function that gives each template's best correlation with an image twice as wide.
 
-    It takes the image and which of the shifts, column by column, are allowed. It also gives each best
+    It takes the image and which shifts, column by column, are allowed, and also gives each best
     shift's index. The correlation is a Fourier transform along the rows and a direct sum down the
     columns. That makes it three matrix products, which take a third of the time of a 2D FFT.
     """
@@ -33,8 +35,8 @@ def matcher(
         # Read in slightly longer lines, a repeated array moves on by one row in each line.
         repeated = jnp.tile(rows.reshape(side + 1, 2, -1), side + 1)[..., : side * (4 * side + 2)]
         shifted = repeated.reshape(side + 1, 2 * side, -1)[..., : 2 * side]
-        products = jnp.matmul(shifted, spectra, precision="highest").reshape(2 * side + 2, -1)
-        scores = jnp.matmul(back, products, precision="highest").reshape(side**2, count)
+        products = product(shifted, spectra).reshape(2 * side + 2, -1)
+        scores = product(back, products).reshape(side**2, count)
         scores = jnp.where(allowed[:, None], scores, -1)
         # On a CPU, two maxima are ten times as fast as one argmax.
         best, places = scores.max(0), np.arange(side**2, dtype=np.float32)[:, None]

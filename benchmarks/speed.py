@@ -1,0 +1,182 @@
+"""The time and memory of each feature through each interface, beside the peers that can do it.
+
+Each row runs in a new process with no compilation cache. *Cold* is its first call, and *warm* the
+median of later ones, for each image of a batch or a run. A command is timed as a whole process:
+first with an empty cache, and then again. Memory is the process's peak, with its inputs. The import
+is what `import jaxfluoro` adds to JAX and equinox.
+
+A peer's column is its time over our warm time, so above 1 jaxfluoro is faster. Peers get the same
+attenuation and camera, right after our row; their setup is not timed, and the run stops if their
+image differs from ours. They render a batch one image at a time. nanodrr and DiffDRR are left out
+above 2^27 samples, all of which they hold in memory on a CPU. On a GPU, the CPU's peers are left out.
+
+Registrations use the first view of five simulated X-rays of the chest, enlarged for 1536x1536, and
+the error is their worst mRPD. xvr refines the first two from the same starts, with no network. It is
+built for a GPU. Give regular expressions to run only the rows whose names match.
+"""
+
+import functools
+import json
+import math
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import cases
+import jax
+import numpy as np
+from common import Row, data_path, peak_gb, rtk_frame, seconds, update
+from tasks import CASES, TASKS, Chest, Command, Drr, Registration, volume_file
+
+import jaxfluoro as jf
+
+#: The largest RMS difference from a peer's image, as a fraction of the maximum.
+AGREEMENT = 0.03
+# A call is repeated for about this many seconds.
+_PATIENCE = 1.5
+_MOST_SAMPLES = 2**27
+_IMPORT = ("import jaxfluoro", "", "Python")
+_NAMES = [*(task.name for task in TASKS), _IMPORT]
+_COLUMNS = ("feature", "input", "interface")
+
+
+def repeated(call: Any, least: int = 1) -> tuple[list[float], list[Any]]:
+    """The times of a first call and of its repeats, and the first few results."""
+    times, results = [], []
+    while len(times) <= least or (sum(times[1:]) < _PATIENCE and len(times) < 50):
+        start = time.perf_counter()
+        result = jax.block_until_ready(call())
+        times.append(time.perf_counter() - start)
+        results += [result] * (len(times) <= least)
+        del result
+    return times, results
+
+
+def measure(task: Any, folder: Path) -> Row:
+    """One row's own figures, in this process."""
+    job = task.job(folder)
+    each_case = isinstance(task, Registration) and job.count == 1
+    (cold, *warm), results = repeated(job.call, CASES if each_case else 1)
+    row = {"cold (s)": cold, "warm (ms)": 1e3 * float(np.median(warm)) / job.count}
+    errors = {"error (mm)": max(map(job.error, results))} if job.error else {}
+    return row | {"peak GB": peak_gb()} | errors
+
+
+def child(*arguments: Any, cache: str = "", folder: Path | None = None) -> Any:
+    """What a new Python process prints on its last line, as JSON."""
+    changes = {"JAX_COMPILATION_CACHE_DIR": None, "XDG_CACHE_HOME": cache or None}
+    variables = {name: value for name, value in (os.environ | changes).items() if value}
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=variables, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def command_row(task: Command, folder: Path) -> Row:
+    """A command's first run, and its second."""
+    code = f"""import sys; sys.path.append({str(Path(__file__).resolve().parent)!r})
+from jaxfluoro.cli import main
+from common import peak_gb
+sys.exit(main() or print(peak_gb()))"""
+    peaks = []
+    with tempfile.TemporaryDirectory() as cache:
+        run = functools.partial(child, "-c", code, *task.line.split(), cache=cache, folder=folder)
+        cold, warm = (seconds(lambda: peaks.append(run())) for _ in range(2))
+    return {"cold (s)": cold, "warm (ms)": 1e3 * warm, "peak GB": max(peaks)}
+
+
+def import_row() -> Row:
+    """The median of five processes."""
+    code = "import equinox, time; t = time.time(); import jaxfluoro; print(time.time() - t)"
+    return {"warm (ms)": 1e3 * float(np.median([child("-c", code) for _ in range(5)]))}
+
+
+def drr_peers(task: Drr, folder: Path) -> dict[str, float]:
+    """The seconds that each peer takes for one image."""
+    import peers
+
+    ct, camera = task.scene(folder)
+    mu, ours = jf.attenuation(ct), np.asarray(jf.render(ct, camera))
+    on_cpu, makers, found = peers.DEVICE == "cpu", {}, {}
+    if on_cpu and not task.labels and task.by != "pose":
+        makers["RTK"] = peers.rtk
+    if not on_cpu or math.prod(camera.shape) * max(ct.shape) <= _MOST_SAMPLES:
+        makers |= {"nanodrr": peers.nanodrr, "DiffDRR": peers.diffdrr}
+    for name, make in makers.items():
+        times, (image,) = repeated(make(mu, camera, task.by))
+        found[name] = float(np.median(times[1:])), image
+    if on_cpu and not task.labels and not task.by:
+        found["plastimatch"] = peers.plastimatch(mu, camera, folder)
+    for name, (_, image) in found.items() if not task.by else ():
+        image = image if isinstance(image, np.ndarray) else image.cpu().numpy()
+        if not (rms := np.sqrt(np.mean((image - ours) ** 2)) / ours.max()) < AGREEMENT:
+            raise SystemExit(f"{name}'s image differs from ours by {rms:.2g} of the maximum")
+    return {name: took for name, (took, _) in found.items()}
+
+
+def xvr_row(folder: Path, warm: float) -> Row:
+    """xvr on the first two cases. The second has a round field, so its corners are cropped."""
+    import peers
+
+    times, errors = [], []
+    images = np.load(data_path("../cases/chest.npz"))["images"]
+    for case, views, crop in zip(cases.stored("chest"), images, (0, 76), strict=False):
+        view = views[0], case.xrays[0].require_camera(), case.starts["near"]
+        run = peers.xvr(volume_file(folder, "chest"), *view, crop)
+        start = time.perf_counter()
+        errors.append(case.error(run(), 1))
+        times.append(time.perf_counter() - start)
+    return {"xvr": float(np.mean(times)) / warm, "xvr's error (mm)": max(errors)}
+
+
+def main(patterns: list[str], folder: Path) -> None:
+    """Run and record the rows whose names match."""
+    Chest(folder).write_files()
+    on_cpu = jax.default_backend() == "cpu"
+    peer_times = functools.cache(functools.partial(drr_peers, folder=folder))
+    for number, (name, task) in enumerate(zip(_NAMES, [*TASKS, None], strict=True)):
+        if not any(re.search(pattern, " | ".join(name)) for pattern in patterns):
+            continue
+        volume_file(folder, getattr(task, "volume", "chest"))
+        if (
+            re.search("paths|layers|emd|segment", name[0])
+            and not (folder / "signatures.npz").exists()
+        ):
+            child(__file__, "--signatures", folder)
+        if isinstance(task, Command):
+            row = command_row(task, folder)
+        else:
+            row = child(__file__, "--row", folder, number) if task else import_row()
+        warm = row["warm (ms)"] / 1e3
+        row |= {"RTK frames": warm / rtk_frame()} if on_cpu else {}
+        if isinstance(task, Drr):
+            single = task._replace(source="raw", interface="function", count=1)
+            row |= {peer: took / warm for peer, took in peer_times(single).items()}
+        elif task == Registration("near"):
+            row |= xvr_row(folder, warm)
+        row = dict(zip(_COLUMNS, name, strict=True)) | row
+        update("speed" + "_gpu" * (not on_cpu), row, place)
+
+
+def place(row: Row) -> int:
+    """Where a row stands in the table."""
+    return _NAMES.index(tuple(row[column] for column in _COLUMNS))
+
+
+if __name__ == "__main__":
+    # Our process and the peers' must share a GPU.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    match sys.argv[1:]:
+        case ["--row", folder, number]:
+            print(json.dumps(measure(TASKS[int(number)], Path(folder))))
+        case ["--signatures", folder]:
+            print(int(Chest(Path(folder)).signatures.k.sum()))
+        case patterns:
+            with tempfile.TemporaryDirectory() as folder:
+                main(patterns or [""], Path(folder))

@@ -1,0 +1,314 @@
+"""The rows of `speed.py`: each feature, on an input, through an interface."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cases
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from common import data_path, resized
+
+import jaxfluoro as jf
+
+#: The chest CT is resampled to the other shapes, over the same extent.
+VOLUMES = {"small": (64, 64, 64), "chest": (256, 256, 253), "large": (512, 512, 600)}
+#: The C-arm's primary and secondary angles, in degrees.
+VIEWS = {"frontal": (0, 0), "oblique": (40, 20), "lateral": (90, 0), "axial": (0, 90)}
+#: Rows that repeat go through this many of the chest's cases.
+CASES = 5
+KEY = jax.random.key(0)
+
+
+class Job(NamedTuple):
+    """The call to time, how many items it does, and the error in mm of what it returned."""
+
+    call: Callable[[], Any]
+    count: int = 1
+    error: Callable[[Any], float] | None = None
+
+
+def volume_file(folder: Path, name: str) -> Path:
+    """The CT of that size, written once."""
+    if not (path := folder / f"{name}.nii").exists():
+        ct = jf.read_volume(data_path("chest_ct.nii.gz"))
+        jf.io.write_volume(path, resized(ct, VOLUMES[name]))
+    return path
+
+
+def carm(ct: jf.Volume, side: int = 256, view: str = "frontal") -> jf.Camera:
+    """A 300 mm detector about the CT's center."""
+    angles = dict(zip(("primary", "secondary"), VIEWS[view], strict=True))
+    return jf.Camera.carm(
+        sdd=1100, sod=750, isocenter=ct.center, shape=(side, side), spacing=300 / side, **angles
+    )
+
+
+class Drr(NamedTuple):
+    """A rendering. `by` names what a gradient is taken by, and `source` how the CT is held."""
+
+    volume: str = "chest"
+    side: int = 256
+    view: str = "frontal"
+    source: str = "prepared"
+    interface: str = "function"
+    count: int = 1
+    by: str = ""
+    labels: int = 0
+
+    @property
+    def name(self) -> tuple[str, str, str]:
+        """The feature, the input and the interface."""
+        feature = f"gradient by the {self.by}" if self.by else "render"
+        feature = f"render_labels, {self.labels} labels" if self.labels else feature
+        sizes = f"{'x'.join(map(str, VOLUMES[self.volume]))} {self.source}, {self.side}x{self.side}"
+        batch = f" of {self.count}" * (self.interface in ("vmap", "jf.batch"))
+        return feature, f"{sizes}, {self.view}", self.interface + batch
+
+    def scene(self, folder: Path) -> tuple[jf.Volume, jf.Camera]:
+        """The CT and the camera. Labels are ranges of HU that hold equally many voxels."""
+        ct = jf.read_volume(volume_file(folder, self.volume))
+        if self.labels:
+            edges = np.quantile(np.asarray(ct.values), np.arange(1, self.labels) / self.labels)
+            ct = ct.with_labels(np.digitize(ct.values, edges).astype(np.uint8))
+        return ct, carm(ct, self.side, self.view)
+
+    def job(self, folder: Path) -> Job:
+        """The call, on inputs that are ready."""
+        (ct, camera), pose = self.scene(folder), jf.Pose.identity()
+        held: Any = ct if self.source == "raw" else jf.prepare(ct)
+        held = jf.build_slabs(held, camera) if self.source == "slabs" else held
+        function: Any = jf.render
+        if self.labels:
+            function = partial(jf.render_labels, labels=list(range(self.labels)))
+        if self.by:
+            argument = {"voxels": 0, "pose": 2}[self.by]
+            function = jax.grad(lambda *scene: jnp.sum(jf.render(*scene) ** 2), argument)
+        if self.interface in ("vmap", "jf.batch"):
+            limits = np.repeat([0.1, 10], 3)
+            twists = np.random.default_rng(0).uniform(-limits, limits, (self.count, 6))
+            pose = jax.vmap(lambda twist: jf.Pose.exp(twist, ct.center))(twists)
+        function = {
+            "function": function,
+            "jit": jax.jit(function),
+            "vmap": jax.jit(jax.vmap(function, (None, None, 0))),
+            "jf.batch": partial(jf.batch.render, progress=False),
+        }[self.interface]
+        return Job(partial(function, *jax.block_until_ready((held, camera, pose))), self.count)
+
+
+class Registration(NamedTuple):
+    """The first view of the chest's cases, from one kind of start."""
+
+    start: str
+    interface: str = "function"
+    volume: str = "chest"
+    side: int = 256
+
+    @property
+    def name(self) -> tuple[str, str, str]:
+        """The feature, the input and the interface."""
+        sizes = f"{'x'.join(map(str, VOLUMES[self.volume]))} prepared, {self.side}x{self.side}"
+        batch = f" of {CASES}" * (self.interface in ("vmap", "jf.batch"))
+        return f"register, {self.start}", sizes, self.interface + batch
+
+    def job(self, folder: Path) -> Job:
+        """Each call takes the next case, or all of them as a batch."""
+        ready = jf.prepare(jf.read_volume(volume_file(folder, self.volume)))
+        each, search = cases.stored("chest")[:CASES], cases.SEARCHES[self.start]
+        inputs = [(self._xray(case), case.starts.get(self.start)) for case in each]
+
+        def one(inputs: Any, ready: jf.Prepared) -> jf.Pose:
+            return jf.register(ready, *inputs, search=search).pose
+
+        if self.interface in ("function", "jit"):
+            function, turns = jax.jit(one) if self.interface == "jit" else one, itertools.count()
+            return Job(
+                lambda: (at := next(turns) % CASES, function(inputs[at], ready)),
+                error=lambda found: each[found[0]].error(found[1], 1),
+            )
+
+        def worst(poses: jf.Pose) -> float:
+            found = zip(each, poses.matrix, strict=True)
+            return max(case.error(jf.Pose.from_matrix(matrix), 1) for case, matrix in found)
+
+        stack = jax.tree.map(lambda *leaves: jnp.stack(leaves), *inputs)
+        if self.interface == "vmap":
+            return Job(partial(jax.jit(jax.vmap(one, (0, None))), stack, ready), CASES, worst)
+        return Job(partial(jf.batch.apply, one, stack, ready, progress=False), CASES, worst)
+
+    def _xray(self, case: cases.Case) -> jf.Xray:
+        xray, shape = case.xrays[0], (self.side, self.side)
+        image, mask = (jax.image.resize(part, shape, "nearest") for part in (xray.image, xray.mask))
+        return jf.Xray(image, xray.require_camera().resize(shape), mask)
+
+
+class Other(NamedTuple):
+    """Any other feature: `make` gets a `Chest`, and gives the job or just its call."""
+
+    name: tuple[str, str, str]
+    make: Callable[["Chest"], Job | Callable[[], Any]]
+
+    def job(self, folder: Path) -> Job:
+        """The call, on inputs that are ready."""
+        made = self.make(Chest(folder))
+        return made if isinstance(made, Job) else Job(made)
+
+
+class Command(NamedTuple):
+    """A whole process, in the folder that `Chest.write_files` filled."""
+
+    line: str
+
+    @property
+    def name(self) -> tuple[str, str, str]:
+        """The feature, the input and the interface."""
+        command, _, rest = self.line.partition(" ")
+        return f"jaxfluoro {command}", rest, "command line"
+
+
+class Chest:
+    """The chest CT, its first case, and what is made from them on demand."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.case = folder, cases.stored("chest")[0]
+        self.ct, self.xray = jf.read_volume(volume_file(folder, "chest")), self.case.xrays[0]
+        self.ready, self.camera = jf.prepare(self.ct), self.xray.require_camera()
+        self.view = self.ready, self.camera, self.case.truth
+        self.drr = jf.render(*self.view)
+
+    @functools.cached_property
+    def signatures(self) -> jf.Signatures:
+        """At the paper's sizes, learned once."""
+        if not (path := self.folder / "signatures.npz").exists():
+            jf.save(path, jf.learn_signatures(*self.view, key=KEY))
+        return jf.load(path, jf.Signatures)
+
+    @property
+    def paths(self) -> jax.Array:
+        """One for each pixel."""
+        return jf.render_paths(*self.view, self.signatures.bins).reshape(self.drr.size, -1)
+
+    def write_files(self) -> None:
+        """What the commands read."""
+        jf.io.write_volume(self.folder / "ct.nii.gz", self.ct)
+        jf.io.write_image(self.folder / "view.dcm", self.xray)
+        jf.io.write_camera(self.folder / "camera.json", self.camera)
+        for name, pose in (self.case.starts | {"truth": self.case.truth}).items():
+            jf.io.write_pose(self.folder / f"{name}.json", pose)
+
+    def tracking(self) -> Job:
+        """30 frames that each move by 2 mm and 1 degree, in a direction that wanders."""
+        random, targets = np.random.default_rng(0), self.case.targets
+        poses, heading = [self.case.truth], random.normal(size=(2, 3))
+        for _ in range(29):
+            heading += random.normal(size=(2, 3))
+            heading /= np.linalg.norm(heading, axis=1, keepdims=True)
+            twist = np.r_[np.radians(heading[0]), 2 * heading[1]]
+            poses.append(poses[-1].perturb(twist, targets.mean(0)))
+        frames = [
+            cases.photograph(self.ready, self.camera, pose, np.random.default_rng(1))
+            for pose in poses
+        ]
+
+        def worst(result: jf.Result) -> float:
+            found = zip(map(jf.Pose, result.pose.matrix), poses, strict=True)
+            return max(float(jf.mrpd(*pair, targets, self.camera)) for pair in found)
+
+        return Job(partial(jf.track, self.ready, frames, poses[0]), len(frames), worst)
+
+    def bodies(self) -> Callable[[], Any]:
+        """The CT's left and right halves."""
+        halves = 1 + 2 * np.indices(self.ct.shape, np.int16)[0] // self.ct.shape[0]
+        ct, start = self.ct.with_labels(halves), self.case.starts["near"]
+        return partial(jf.register_bodies, ct, self.xray, start, labels=[1, 2])
+
+
+def _segment(method: str, interface: str, chest: Chest) -> Job:
+    def bone(signatures: jf.Signatures, xray: jf.Xray) -> jax.Array:
+        return jf.segment(signatures, xray, method).bone
+
+    xray, count = jf.Xray(jf.render(chest.ready, chest.camera.resize((512, 512)), chest.view[2])), 1
+    function = eqx.filter_jit(bone) if interface == "jit" else bone
+    if interface.startswith("vmap"):
+        function, count = eqx.filter_jit(jax.vmap(bone, (None, 0))), 4
+        xray = jax.tree.map(lambda leaf: jnp.stack([leaf] * 4), xray)
+    return Job(partial(function, chest.signatures, xray), count)
+
+
+def _other(feature: str, size: str, make: Callable[[Chest], Any]) -> Other:
+    return Other((feature, size, "function"), make)
+
+
+def _histogram(image: jax.Array, drr: jax.Array) -> jax.Array:
+    return jf.mutual_information(jf.joint_histogram(jf.unit_range(image), jf.unit_range(drr)))
+
+
+_PIXELS, _CT = "256x256", "256x256x253"
+_SEGMENTS = [("likelihood", "function"), ("neighbors", "function")]
+_SEGMENTS += [("context", interface) for interface in ("function", "jit", "vmap of 4")]
+TASKS = [
+    *(Drr(view=view) for view in VIEWS),
+    *(Drr(side=side) for side in (64, 1536)),
+    *(Drr("small", side) for side in (64, 256)),
+    *(Drr("large", side) for side in (64, 256, 1536)),
+    *(Drr(volume, source="raw") for volume in VOLUMES),
+    Drr(source="slabs"),
+    Drr(interface="jit"),
+    *(Drr(interface="vmap", count=count) for count in (1, 16)),
+    Drr(side=64, interface="vmap", count=256),
+    Drr(interface="jf.batch", count=64),
+    *(Drr(view=view, interface="jit", by="pose") for view in ("frontal", "oblique", "lateral")),
+    Drr(side=1536, interface="jit", by="pose"),
+    Drr(interface="vmap", count=16, by="pose"),
+    *(Drr(volume, source="raw", interface="jit", by="voxels") for volume in ("small", "chest")),
+    *(Drr(source="raw", labels=labels) for labels in (4, 32)),
+    _other("prepare", _CT, lambda c: partial(jf.prepare, c.ct)),
+    _other("build_slabs", _PIXELS, lambda c: partial(jf.build_slabs, *c.view)),
+    _other("Detector", _PIXELS, lambda c: partial(jf.Detector(), c.drr, key=KEY)),
+    _other(
+        "read_volume", f"{_CT}, .nii.gz", lambda c: partial(jf.read_volume, c.folder / "ct.nii.gz")
+    ),
+    _other(
+        "read_xray", f"{_PIXELS}, DICOM", lambda c: partial(jf.read_xray, c.folder / "view.dcm")
+    ),
+    *(Registration(start) for start in cases.SEARCHES),
+    *(Registration("near", interface) for interface in ("jit", "vmap")),
+    *(Registration("far", interface) for interface in ("vmap", "jf.batch")),
+    Registration("far", volume="large", side=1536),
+    _other("track", f"30 frames of {_PIXELS}", Chest.tracking),
+    _other("register_bodies", f"2 bodies, {_PIXELS}", Chest.bodies),
+    _other("learn_prior", _PIXELS, lambda c: partial(jf.learn_prior, c.ready, c.xray, c.view[2])),
+    _other("simulate_prior", _PIXELS, lambda c: partial(jf.simulate_prior, *c.view, key=KEY)),
+    _other("mutual_information", _PIXELS, lambda c: partial(_histogram, c.xray.image, c.drr)),
+    _other(
+        "pattern_intensity", _PIXELS, lambda c: partial(jf.pattern_intensity, c.drr, c.xray.image)
+    ),
+    _other(
+        "learn_signatures", "80 views", lambda c: partial(jf.learn_signatures, *c.view, key=KEY)
+    ),
+    _other("render_paths", _PIXELS, lambda c: partial(jf.render_paths, *c.view, c.signatures.bins)),
+    _other("prepare_layers", _CT, lambda c: partial(jf.prepare_layers, c.ready, c.signatures.bins)),
+    _other(
+        "emd_matrix",
+        "65536 x 256 paths",
+        lambda c: partial(jf.emd_matrix, c.paths, c.paths[:256], c.signatures.bins),
+    ),
+    *(
+        Other((f"segment, {method}", "512x512", interface), partial(_segment, method, interface))
+        for method, interface in _SEGMENTS
+    ),
+    Command("render ct.nii.gz"),
+    Command("register ct.nii.gz view.dcm --pose near.json --no-search"),
+    Command("register ct.nii.gz view.dcm --pose far.json"),
+    Command("track ct.nii.gz view.dcm --pose near.json --no-search"),
+    Command("prior ct.nii.gz view.dcm --pose truth.json"),
+    Command("learn ct.nii.gz --camera camera.json --pose truth.json"),
+    Command("segment signatures.npz view.dcm"),
+    Command("demo"),
+]

@@ -86,7 +86,7 @@ def plastimatch(volume: jf.Volume, camera: jf.Camera, folder: Path) -> tuple[flo
         "--dim": camera.shape,
         "--detector-size": np.linalg.norm([down, across], axis=1) * camera.shape,
     }
-    command = ["plastimatch", "drr", "-i", "exact", "-P", "none", "-t", "raw", "-N", "0"]
+    command = ["plastimatch", "drr", "-i", "exact", "-P", "none", "-t", "raw", "-N", "1e-4"]
     for flag, values in numbers.items():
         command += [flag, " ".join(f"{value:.7g}" for value in np.ravel(np.asarray(values)))]
     command += ["-O", str(folder / "plastimatch"), "-I", str(path), "-a"]
@@ -96,7 +96,9 @@ def plastimatch(volume: jf.Volume, camera: jf.Camera, folder: Path) -> tuple[flo
         for count in (1, 1 + more)
     )
     image = np.fromfile(folder / "plastimatch0000.raw", np.float32).reshape(camera.shape)
-    return (several - one) / more, 10 * image  # It integrates in cm.
+    return (several - one) / more, 10 * image[
+        :, ::-1
+    ]  # It integrates in cm, and looks from the source.
 
 
 def nanodrr(volume: jf.Volume, camera: jf.Camera, by: str = "") -> Callable[[], Any]:

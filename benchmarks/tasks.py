@@ -23,6 +23,7 @@ VIEWS = {"frontal": (0, 0), "oblique": (40, 20), "lateral": (90, 0), "axial": (0
 #: Rows that repeat go through this many of the chest's cases.
 CASES = 5
 KEY = jax.random.key(0)
+_BATCHES = ("loop", "vmap", "jf.batch")
 
 
 class Job(NamedTuple):
@@ -67,7 +68,7 @@ class Drr(NamedTuple):
         feature = f"gradient by the {self.by}" if self.by else "render"
         feature = f"render_labels, {self.labels} labels" if self.labels else feature
         sizes = f"{'x'.join(map(str, VOLUMES[self.volume]))} {self.source}, {self.side}x{self.side}"
-        batch = f" of {self.count}" * (self.interface in ("vmap", "jf.batch"))
+        batch = f" of {self.count}" * (self.interface in _BATCHES)
         return feature, f"{sizes}, {self.view}", self.interface + batch
 
     def scene(self, folder: Path) -> tuple[jf.Volume, jf.Camera]:
@@ -82,6 +83,7 @@ class Drr(NamedTuple):
         """The call, on inputs that are ready."""
         (ct, camera), pose = self.scene(folder), jf.Pose.identity()
         held: Any = ct if self.source == "raw" else jf.prepare(ct)
+        held = jf.attenuation(held) if self.by == "voxels" else held
         held = jf.build_slabs(held, camera) if self.source == "slabs" else held
         function: Any = jf.render
         if self.labels:
@@ -89,13 +91,16 @@ class Drr(NamedTuple):
         if self.by:
             argument = {"voxels": 0, "pose": 2}[self.by]
             function = jax.grad(lambda *scene: jnp.sum(jf.render(*scene) ** 2), argument)
-        if self.interface in ("vmap", "jf.batch"):
+        if self.interface in _BATCHES:
             limits = np.repeat([0.1, 10], 3)
             twists = np.random.default_rng(0).uniform(-limits, limits, (self.count, 6))
             pose = jax.vmap(lambda twist: jf.Pose.exp(twist, ct.center))(twists)
+        single = jax.jit(function)
+        each = list(map(jf.Pose, pose.matrix)) if self.interface == "loop" else []
         function = {
             "function": function,
-            "jit": jax.jit(function),
+            "loop": lambda *scene: [single(*scene[:2], one) for one in each],
+            "jit": single,
             "vmap": jax.jit(jax.vmap(function, (None, None, 0))),
             "jf.batch": partial(jf.batch.render, progress=False),
         }[self.interface]
@@ -114,7 +119,7 @@ class Registration(NamedTuple):
     def name(self) -> tuple[str, str, str]:
         """The feature, the input and the interface."""
         sizes = f"{'x'.join(map(str, VOLUMES[self.volume]))} prepared, {self.side}x{self.side}"
-        batch = f" of {CASES}" * (self.interface in ("vmap", "jf.batch"))
+        batch = f" of {CASES}" * (self.interface in _BATCHES)
         return f"register, {self.start}", sizes, self.interface + batch
 
     def job(self, folder: Path) -> Job:
@@ -260,12 +265,12 @@ TASKS = [
     *(Drr(volume, source="raw") for volume in VOLUMES),
     Drr(source="slabs"),
     Drr(interface="jit"),
-    *(Drr(interface="vmap", count=count) for count in (1, 16)),
-    Drr(side=64, interface="vmap", count=256),
-    Drr(interface="jf.batch", count=64),
+    Drr(interface="vmap"),
+    *(Drr(interface=interface, count=32) for interface in _BATCHES),
+    *(Drr(side=64, interface=interface, count=256) for interface in _BATCHES),
     *(Drr(view=view, interface="jit", by="pose") for view in ("frontal", "oblique", "lateral")),
     Drr(side=1536, interface="jit", by="pose"),
-    Drr(interface="vmap", count=16, by="pose"),
+    *(Drr(interface=interface, count=16, by="pose") for interface in ("loop", "vmap")),
     *(Drr(volume, source="raw", interface="jit", by="voxels") for volume in ("small", "chest")),
     *(Drr(source="raw", labels=labels) for labels in (4, 32)),
     _other("prepare", _CT, lambda c: partial(jf.prepare, c.ct)),

@@ -11,14 +11,14 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ..devices import replicate, spread
-from ..geometry.checks import Numbers, checked
+from ..geometry.checks import Numbers
 from ..geometry.errors import mrpd, mtre
 from ..geometry.pose import Pose, checked_points
 from ..geometry.volume import Volume
 from ..geometry.xray import Xray
 from ..io.files import PathLike
 from ..projection.prepared import Prepared
-from ..registration.register import checked_xrays, register, unlabeled
+from ..registration.register import checked_region, checked_xrays, register, unlabeled
 from ..registration.result import Result, Status
 from .chunks import chunk_length, progress_bar
 from .table import CHECK, CHECK_LENGTH, KEY, Row, Table
@@ -78,9 +78,8 @@ def study(
     """
     step, table = chunk_length(mesh, size), Table(path, mesh)
     ready = unlabeled(volume, options.pop("labels", None))
-    for name, shape in (("target", (3,)), ("radius", ())):
-        if options.get(name) is not None:
-            options[name] = checked(name, options[name], shape)
+    region = checked_region(options.get("target"), options.get("radius"))
+    options["target"], options["radius"] = region
     method, names = _checksum((ready, options)), {}
     shared = replicate((ready, options), mesh)
 

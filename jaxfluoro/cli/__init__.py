@@ -5,22 +5,25 @@ Each module here that has `add_commands(subparsers)` adds its commands. A comman
 status. It reports bad input by raising `ValueError` or `OSError`.
 """
 
+import atexit
+import gc
 import importlib
 import importlib.metadata
-import os
 import pkgutil
 from collections.abc import Sequence
 
-import jax
-
 from .common import Parser, reporting
+from .programs import cache_compilation
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run `jaxfluoro` with these arguments (default: the process's); return its exit status."""
     arguments = build_parser().parse_args(argv)
     if argv is None:  # A program that calls this keeps its own JAX settings.
-        _cache_compilation()
+        cache_compilation()
+        # The collector would go over all that the imports made, again and again, and at exit.
+        gc.freeze()
+        atexit.register(gc.freeze)
     return reporting(arguments.run, arguments)
 
 
@@ -35,12 +38,3 @@ def build_parser() -> Parser:
         if hasattr(module, "add_commands"):
             module.add_commands(subparsers)
     return parser
-
-
-def _cache_compilation() -> None:
-    """Keep compiled programs for the next run, unless the user has set up JAX's cache."""
-    import pooch
-
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("jaxfluoro") / "jax"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -1,6 +1,8 @@
 """`jaxfluoro register`."""
 
 import argparse
+import functools
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,13 @@ from ..geometry.xray import Xray
 from ..io.poses import ITK_SUFFIXES
 from ..io.xray import world_of
 from ..plot.common import panels, write_figure
-from ..projection.prepared import Prepared, prepare
-from ..registration.register import register
+from ..projection.prepared import Prepared
+from ..registration.register import checked_region, register, unlabeled
 from ..registration.result import Result
 from ..registration.starts import Search
 from . import common
 from .prior import add_method, method_from
+from .programs import run_kept
 
 # The header's angles are right to within how the patient lies, but the table may be anywhere.
 _FROM_HEADER = Search(degrees=25, mm=100)
@@ -60,15 +63,14 @@ def run(arguments: argparse.Namespace) -> int:
     for path, xray in zip(arguments.xrays, xrays, strict=True):
         if xray.camera is None:
             raise ValueError(f"{path}: the X-ray has no camera: {xray.missing}")
-    ready = prepare(common.volume_from(arguments), arguments.labels)
-    result = _register(arguments, ready, xrays, start)
+    ready = unlabeled(common.volume_from(arguments), arguments.labels)
+    # Drawing once beside the registration hides the time that the first drawing takes to load.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: _draw(ready, xrays, Pose.identity(), True).draw_without_rendering())
+        result = _register(arguments, ready, xrays, start)
 
     io.write_pose(arguments.output, result.pose, **common.notes_of(result))
-    figure, axes = panels(1, len(xrays), inches=7.0)
-    for number, (xray, ax) in enumerate(zip(xrays, axes[0], strict=True), start=1):
-        title = f"view {number}" + ("" if result.ok else ": FAILED")
-        plot.overlay(ready, xray, result.pose, ax=ax, title=title)
-    write_figure(arguments.overlay, figure)
+    write_figure(arguments.overlay, _draw(ready, xrays, result.pose, bool(result.ok)))
     if not result.ok:
         common.say("error", f"{result.message}. {arguments.overlay} shows the best pose found")
         return 1
@@ -81,11 +83,19 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _draw(ready: Prepared, xrays: list[Xray], pose: Pose, ok: bool) -> Any:
+    figure, axes = panels(1, len(xrays), inches=7.0)
+    for number, (xray, ax) in enumerate(zip(xrays, axes[0], strict=True), start=1):
+        plot.overlay(ready, xray, pose, ax=ax, title=f"view {number}" + ("" if ok else ": FAILED"))
+    return figure
+
+
 def _register(
     arguments: argparse.Namespace, ready: Prepared, xrays: list[Xray], start: Pose | None
 ) -> Result:
-    options = {"target": arguments.target, "radius": arguments.radius}
-    options |= method_from(arguments, ready, xrays)
+    target, radius = checked_region(arguments.target, arguments.radius)
+    options = {"target": target, "radius": radius} | method_from(arguments, ready, xrays)
+    find = functools.partial(run_kept, register, ready, xrays, **options)
     is_guessed = start is None and arguments.camera is None
     if is_guessed:
         start = _header_start(arguments, ready, xrays[0])
@@ -93,13 +103,13 @@ def _register(
         raise ValueError("--search and --no-search are about a start; give one with --pose")
     if arguments.no_search or arguments.search:
         search = None if arguments.no_search else Search(*arguments.search)
-        return register(ready, xrays, start, search=search, **options)
+        return find(start, search=search)
     if not is_guessed:
-        return register(ready, xrays, start, **options)
-    result = register(ready, xrays, start, search=_FROM_HEADER, **options)
+        return find(start)
+    result = find(start, search=_FROM_HEADER)
     if result.ok:
         return result
-    anywhere = register(ready, xrays, **options)
+    anywhere = find()
     return anywhere if anywhere.ok else result
 
 

@@ -11,9 +11,11 @@ import numpy as np
 
 from .. import io
 from ..registration.bodies import register_bodies
+from ..registration.register import unlabeled
 from ..registration.result import Result
 from ..registration.tracking import track
 from . import common
+from .programs import run_kept
 
 
 def add_commands(subparsers: Any) -> None:
@@ -46,12 +48,9 @@ def _track(arguments: argparse.Namespace) -> int:
     runs = common.runs_from(arguments)
     if len({len(run) for run in runs}) > 1:
         raise ValueError(f"the runs differ in length: {[len(run) for run in runs]} frames")
-    results = track(
-        common.volume_from(arguments),
-        list(zip(*runs, strict=True)),
-        common.pose_from(arguments),
-        **_options(arguments),
-    )
+    ready = unlabeled(common.volume_from(arguments), arguments.labels)
+    frames, start = list(zip(*runs, strict=True)), common.pose_from(arguments)
+    results = run_kept(track, ready, frames, start, **_search(arguments))
     leaves, structure = jax.tree.flatten(results)
     each = (jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True))
     numbers = arguments.frame or range(len(runs[0]))
@@ -61,12 +60,13 @@ def _track(arguments: argparse.Namespace) -> int:
 def _bodies(arguments: argparse.Namespace) -> int:
     _check_output(arguments)
     volume, xrays = common.volume_from(arguments), common.xrays_from(arguments)
-    results = register_bodies(volume, xrays, common.pose_from(arguments), **_options(arguments))
+    start = common.pose_from(arguments)
+    results = register_bodies(volume, xrays, start, labels=arguments.labels, **_search(arguments))
     return _write(arguments.output, "label", results)
 
 
-def _options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {"labels": arguments.labels} | ({"search": None} if arguments.no_search else {})
+def _search(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"search": None} if arguments.no_search else {}
 
 
 def _check_output(arguments: argparse.Namespace) -> None:

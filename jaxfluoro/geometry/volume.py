@@ -126,7 +126,7 @@ def attenuation(volume: Volume) -> Volume:
     """
     if volume.unit == "attenuation":
         return volume
-    return Volume(_from_hu(volume.values), volume.world_from_voxel, "attenuation", volume.labels)
+    return Volume(from_hu(volume.values), volume.world_from_voxel, "attenuation", volume.labels)
 
 
 def is_among(values: Integer[Array, "*s"], labels: LabelChoice) -> Bool[Array, "*s"]:
@@ -154,7 +154,8 @@ def _checked_grid(name: str, values: Any, world_from_voxel: Numbers) -> Float[Ar
 
 
 @jax.jit
-def _from_hu(hu: Float[Array, "*s"]) -> Float[Array, "*s"]:
+def from_hu(hu: Float[Array, "*s"]) -> Float[Array, "*s"]:
+    """The attenuation in 1/mm at these HU."""
     return jnp.maximum(hu + 1000, 0) * (WATER / 1000)
 
 
@@ -165,8 +166,10 @@ def _resample(
     matrix = matmul(invert_affine(labels.world_from_voxel), world_from_voxel)
     i, j, k = jnp.indices(shape, jnp.float32, sparse=True)
     # The nudge sends voxels that lie midway between two labels the same way, whatever the rounding.
-    nearest = tuple(
-        jnp.floor(row[0] * i + row[1] * j + row[2] * k + row[3] + 0.501).astype(jnp.int32)
-        for row in matrix[:3]
-    )
-    return labels.values.at[nearest].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+    index, inside = jnp.int32(0), True
+    for row, size in zip(matrix[:3], labels.values.shape, strict=True):
+        nearest = jnp.floor(row[0] * i + row[1] * j + row[2] * k + row[3] + 0.501)
+        inside &= (nearest >= 0) & (nearest < size)
+        index = index * size + nearest.astype(jnp.int32)
+    found = labels.values.ravel().at[index].get(mode="clip", wrap_negative_indices=False)
+    return jnp.where(inside, found, 0)

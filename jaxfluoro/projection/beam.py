@@ -98,7 +98,7 @@ def _trace(grid: Grid, parts: Vectors, near: Any, far: Any) -> tuple[Rays, Float
     axis = jnp.where(i >= jnp.maximum(j, k), 0, jnp.where(j >= k, 1, 2)).astype(jnp.int32)
     start, *across = cyclic(parts[:3], axis)
     speed, *drifts = cyclic(parts[3:], axis)
-    last, *limits = cyclic([jnp.asarray(size, jnp.float32) - 1 for size in grid.shape], axis)
+    last, *limits = grid.last(axis)
 
     per_slice = jax.lax.reciprocal(speed)
     first, final, lines = jnp.ones_like(start), last - 1, []

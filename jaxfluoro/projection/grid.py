@@ -4,13 +4,13 @@ This is Joseph's method. A ray steps through the slices across its own dominant 
 space, and takes one bilinear sample from each.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Integer, UInt32
+from jaxtyping import Array, Float, Integer, Shaped, UInt32
 
 #: A stride through the flat voxels: a constant, or one for each ray.
 Stride: TypeAlias = int | UInt32[Array, "..."]
@@ -22,6 +22,9 @@ class Grid(NamedTuple):
     With a tuple for `shape` the marcher's strides are constants, which is fastest. With an array,
     the grid can be chosen while tracing. No ray crosses more than `most_slices`. A sample's four
     voxels lie within `reach` of its first, which the buffer must have room for.
+
+    A grid with `convert` is a volume's own buffer, which saves a copy and costs more for each
+    sample. Its border counts in `shape` but is not stored, and `convert` makes values attenuation.
     """
 
     voxels: Float[Array, " size"]
@@ -30,6 +33,19 @@ class Grid(NamedTuple):
     most_slices: int
     reach: int
     offset: int | Integer[Array, ""] = 0
+    convert: Callable[[Array], Array] | None = None
+
+    def strides(self, axis: int | Integer[Array, "..."]) -> list[Any]:
+        """The steps through the flat voxels to the next slice, the next x and the next y."""
+        _, rows, columns = (size - 2 * (self.convert is not None) for size in self.shape)
+        steps = [rows * columns, columns, 1]
+        if isinstance(self.shape, tuple) and isinstance(axis, int):
+            return cyclic(steps, axis)
+        return cyclic([jnp.asarray(step).astype(jnp.uint32) for step in steps], axis)
+
+    def last(self, axis: int | Integer[Array, "..."]) -> list[Any]:
+        """The far border's slice, x and y."""
+        return cyclic([jnp.asarray(size, jnp.float32) - 1 for size in self.shape], axis)
 
 
 class Rays(NamedTuple):
@@ -53,8 +69,23 @@ def bordered(values: Float[Array, "i j k"], world_from_voxel: Float[Array, "4 4"
     """The grid of a volume."""
     shape = bordered_shape(values.shape)
     widths = [(1, new - old - 1) for new, old in zip(shape, values.shape, strict=True)]
-    matrix = world_from_voxel.at[:, 3].add(-world_from_voxel[:, :3].sum(1))
-    return Grid(jnp.pad(values, widths).ravel(), shape, matrix, max(values.shape), reach_of(shape))
+    voxels, frame = jnp.pad(values, widths).ravel(), _from_border(world_from_voxel)
+    return Grid(voxels, shape, frame, max(values.shape), reach_of(shape))
+
+
+def in_place(
+    values: Float[Array, "i j k"],
+    world_from_voxel: Float[Array, "4 4"],
+    convert: Callable[[Array], Array],
+) -> Grid:
+    """The grid of a volume with at least two voxels along each axis, without a copy."""
+    shape, frame = tuple(size + 2 for size in values.shape), _from_border(world_from_voxel)
+    # Any sample may read the last voxel, so the only bound that holds is the buffer's end.
+    return Grid(values.ravel(), shape, frame, max(values.shape), 0, 0, convert)
+
+
+def _from_border(world_from_voxel: Float[Array, "4 4"]) -> Float[Array, "4 4"]:
+    return world_from_voxel.at[:, 3].add(-world_from_voxel[:, :3].sum(1))
 
 
 def bordered_shape(shape: Sequence[int]) -> tuple[int, ...]:
@@ -64,7 +95,7 @@ def bordered_shape(shape: Sequence[int]) -> tuple[int, ...]:
 
 def reach_of(shape: tuple[int, ...]) -> int:
     """The furthest that a sample's voxels lie apart in the buffer, for a bordered shape."""
-    return sum(strides(shape, 0)[:2])
+    return (shape[1] + 1) * shape[2]
 
 
 def cyclic(parts: Sequence[Any], axis: int | Integer[Array, "..."]) -> list[Any]:
@@ -77,16 +108,6 @@ def cyclic(parts: Sequence[Any], axis: int | Integer[Array, "..."]) -> list[Any]
     ]
 
 
-def strides(
-    shape: tuple[int, ...] | Integer[Array, "3"], axis: int | Integer[Array, "..."]
-) -> list[Any]:
-    """The steps through the flat voxels to the next slice, the next x and the next y."""
-    steps = [shape[1] * shape[2], shape[2], 1]
-    if isinstance(shape, tuple) and isinstance(axis, int):
-        return cyclic(steps, axis)
-    return cyclic([jnp.asarray(step).astype(jnp.uint32) for step in steps], axis)
-
-
 def first_slice(rays: Rays) -> Float[Array, "..."]:
     """The first slice that counts."""
     return jnp.floor(rays.low + 0.5)
@@ -97,12 +118,13 @@ def chunk_of(first: Float[Array, "..."], count: int) -> Float[Array, "... count 
     return first + jnp.arange(count, dtype=jnp.float32)[:, None]
 
 
-def corner_index(
-    rays: Rays, slices: Float[Array, "..."], steps: Sequence[Stride], offset: Any
-) -> UInt32[Array, "..."]:
+def corner_index(grid: Grid, rays: Rays, slices: Float[Array, "..."]) -> UInt32[Array, "..."]:
     """The flat index of the first of the four voxels around each sample."""
-    position = (slices, jnp.floor(rays.x + slices * rays.dx), jnp.floor(rays.y + slices * rays.dy))
-    index = jnp.asarray(offset).astype(jnp.uint32)
+    position = [slices, jnp.floor(rays.x + slices * rays.dx), jnp.floor(rays.y + slices * rays.dy)]
+    if grid.convert is not None:
+        ends = zip(position, grid.last(rays.axis), (2, 3, 3), strict=True)
+        position = [jnp.clip(whole - 1, 0, last - less) for whole, last, less in ends]
+    index, steps = jnp.asarray(grid.offset).astype(jnp.uint32), grid.strides(rays.axis)
     for whole, step in zip(position, steps, strict=True):
         # Adding 2^23 leaves a whole number in the low bits. XLA's own conversion saturates, and is
         # not vectorized on a CPU.
@@ -111,33 +133,49 @@ def corner_index(
     return index
 
 
-def sample(
-    grid: Grid,
-    rays: Rays,
-    slices: Float[Array, "..."],
-    steps: Sequence[Stride],
-    index: UInt32[Array, "..."],
-) -> tuple[Float[Array, "..."], Float[Array, "..."], Float[Array, "..."]]:
-    """The bilinear value of each sample, and its slopes along x and y."""
+def corners(grid: Grid, steps: Sequence[Stride], index: UInt32[Array, "..."]) -> list[Array]:
+    """The four voxels around each sample: the first, the next in y, in x, and in both."""
     _, right, down = steps
     offsets, reach = [down, right, right + down], right + down
     if not isinstance(reach, int):
-        offsets, reach = [jnp.minimum(step, grid.reach) for step in offsets], grid.reach
+        reach = grid.reach
+        offsets = [jnp.minimum(step, reach) for step in offsets] if reach else offsets
     # These bounds let the compiler drop the four that the gathers would each make.
     index = jnp.minimum(index, np.uint32(grid.voxels.size - reach - 1))
+    return [read(grid.voxels, index + step) for step in (0, *offsets)]
+
+
+def read(values: Shaped[Array, " size"], index: UInt32[Array, "*n"]) -> Shaped[Array, "*n"]:
+    """`values[index]`, for indices in bounds."""
     numbers = jax.lax.GatherDimensionNumbers((), (0,), (0,))
-    v00, v01, v10, v11 = (
-        jax.lax.gather(
-            grid.voxels, (index + step)[..., None], numbers, (1,), mode="promise_in_bounds"
-        )
-        for step in (0, *offsets)
-    )
+    return jax.lax.gather(values, index[..., None], numbers, (1,), mode="promise_in_bounds")
+
+
+def sample(
+    grid: Grid, rays: Rays, slices: Float[Array, "..."], values: Sequence[Array]
+) -> tuple[Float[Array, "..."], Float[Array, "..."], Float[Array, "..."]]:
+    """The bilinear value of each sample from its `corners`, and its slopes along x and y."""
+    v00, v01, v10, v11 = values if grid.convert is None else map(grid.convert, values)
     x, y = rays.x + slices * rays.dx, rays.y + slices * rays.dy
-    x, y = x - jnp.floor(x), y - jnp.floor(y)
+    left, top = jnp.floor(x), jnp.floor(y)
+    if grid.convert is not None:
+        _, right, bottom = (last - 1 for last in grid.last(rays.axis))
+        left, top = jnp.clip(left, 0, right), jnp.clip(top, 0, bottom)
+        v00, v01, v10, v11 = *_edged(v00, v01, top, bottom), *_edged(v10, v11, top, bottom)
+        v00, v10, v01, v11 = *_edged(v00, v10, left, right), *_edged(v01, v11, left, right)
+    x, y = x - left, y - top
     near, far = v01 - v00, v11 - v10
     edge = v00 + y * near
     along_x = v10 + y * far - edge
     return edge + x * along_x, along_x, near + x * (far - near)
+
+
+def _edged(a: Array, b: Array, first: Array, last: Array) -> tuple[Array, Array]:
+    """A pair of voxels that was read one step inward, if one of them lies in the border."""
+    return (
+        jnp.where(first == 0, 0, jnp.where(first == last, b, a)),
+        jnp.where(first == last, 0, jnp.where(first == 0, a, b)),
+    )
 
 
 def share(rays: Rays, slices: Float[Array, "..."]) -> Float[Array, "..."]:

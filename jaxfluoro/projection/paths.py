@@ -15,8 +15,8 @@ from ..geometry.linalg import apply, length, product
 from ..geometry.pose import Pose
 from ..geometry.volume import WATER, Volume, attenuation
 from .beam import cast
+from .folds import fold
 from .grid import Grid, Rays, bordered
-from .march import fold
 from .prepared import Prepared
 from .render import checked_view
 

@@ -1,17 +1,26 @@
 """Digitally reconstructed radiographs."""
 
+import math
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Integer
 
 from ..geometry.camera import Camera
 from ..geometry.checks import check_single
 from ..geometry.pose import Pose
-from ..geometry.volume import LabelChoice, Volume, attenuation
+from ..geometry.volume import LabelChoice, Volume, attenuation, from_hu
 from .beam import cast
-from .grid import Grid, bordered
+from .folds import channel_sums
+from .grid import Grid, bordered, in_place
 from .prepared import Prepared
 from .slabs import Slabs
+
+# Copying a voxel into a bordered grid takes as long as this many samples save there.
+_SAMPLES_PER_COPY = 10
+# Up to this many labels are rendered one by one, which is faster than sorting the samples.
+_MOST_PASSES = 6
 
 
 def render(
@@ -75,18 +84,54 @@ def _render(volume: Volume | Prepared | Slabs, camera: Camera, pose: Pose) -> Fl
         return volume.project(camera, pose)
     if isinstance(volume, Prepared):
         return project(volume.grid, camera, pose)
-    return project(bordered(attenuation(volume).values, volume.world_from_voxel), camera, pose)
+    return project(_grid_for(volume, camera), camera, pose)
+
+
+def _grid_for(volume: Volume, camera: Camera) -> Grid:
+    """The volume as it is, unless so many samples are taken that a bordered copy pays."""
+    samples = math.prod(camera.shape) * max(volume.shape)
+    if min(volume.shape) < 2 or samples > _SAMPLES_PER_COPY * volume.values.size:
+        return bordered(attenuation(volume).values, volume.world_from_voxel)
+    return _in_place(volume)
+
+
+def _in_place(volume: Volume) -> Grid:
+    convert = from_hu if volume.unit == "hu" else jnp.asarray
+    return in_place(volume.values, volume.world_from_voxel, convert)
 
 
 @jax.jit
 def _render_labels(
     volume: Volume | Prepared, camera: Camera, pose: Pose, channels: Integer[Array, " labels"]
 ) -> Float[Array, "r c labels"]:
-    volume = attenuation(_plain(volume))
+    volume = _plain(volume)
     found = volume.label_at_voxels()
+    if (
+        _MOST_PASSES < len(channels) < 2**31 // math.prod(camera.shape) - 1
+        and min(volume.shape) > 1
+    ):
+        return _in_one_pass(volume, camera, pose, channels, found)
 
     def channel(label: Integer[Array, ""]) -> Float[Array, "r c"]:
-        values = jnp.where(found == label, volume.values, 0)
-        return project(bordered(values, volume.world_from_voxel), camera, pose)
+        values = jnp.where(found == label, attenuation(volume).values, 0)
+        return _render(Volume(values, volume.world_from_voxel, "attenuation"), camera, pose)
 
     return jnp.moveaxis(jax.lax.map(channel, channels), 0, -1)
+
+
+def _in_one_pass(
+    volume: Volume,
+    camera: Camera,
+    pose: Pose,
+    channels: Integer[Array, " labels"],
+    found: Integer[Array, "i j k"],
+) -> Float[Array, "r c labels"]:
+    count = len(channels)
+    numbers = jnp.full(found.shape, count, np.min_scalar_type(count))
+    for number, label in enumerate(channels):
+        numbers = jnp.where(found == label, number, numbers)
+    beam = cast(_in_place(volume), camera, pose.matrix)
+    sums = channel_sums(beam.grid, beam.rays(), numbers.ravel(), count)
+    # A label that is asked for twice has its voxels in the later channel.
+    later = count - 1 - jnp.argmax(channels[:, None] == channels[::-1], axis=1)
+    return beam.image(sums[:, later] * beam.mm_per_slice[:, None])

@@ -15,12 +15,13 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float, UInt32
 
-from .grid import Grid, Rays, Stride, chunk_of, corner_index, first_slice, sample, share, strides
+from .grid import Grid, Rays, Stride, chunk_of, corner_index, corners, first_slice, sample, share
 
 Sums: TypeAlias = list[Float[Array, "..."]]
 
-# Slices per trip. LLVM vectorizes across rays only if it can unroll these; 8 is its limit.
-_CHUNK = 4
+# Slices per trip. LLVM vectorizes across rays only if it can unroll these, and a sample of a grid
+# that is read in place takes more code.
+_CHUNK, _IN_PLACE_CHUNK = 4, 2
 # Rays marched together: their state stays in cache, and there is enough work to share among cores.
 _TILE = 32768
 # XLA shares a kernel among cores by its first axis. With groups of rays there, each core reads back
@@ -71,14 +72,14 @@ def _terms(
     index: UInt32[Array, "..."],
     slopes: bool,
 ) -> Sums:
-    value, along_x, along_y = sample(grid, rays, slices, steps, index)
+    value, along_x, along_y = sample(grid, rays, slices, corners(grid, steps, index))
     return [value, along_x, along_x * slices, along_y, along_y * slices] if slopes else [value]
 
 
 def _weighted(grid: Grid, rays: Rays, slices: Float[Array, "..."], slopes: bool) -> Sums:
     """The terms at any slices, each times its share."""
-    steps, weight = strides(grid.shape, rays.axis), share(rays, slices)
-    index = corner_index(rays, slices, steps, grid.offset)
+    steps, weight = grid.strides(rays.axis), share(rays, slices)
+    index = corner_index(grid, rays, slices)
     return [weight * term for term in _terms(grid, rays, slices, steps, index, slopes)]
 
 
@@ -126,23 +127,25 @@ def _loop(
     grid: Grid, rays: Rays, first: Float[Array, "..."], count: Float[Array, "..."], sums: Sums
 ) -> Sums:
     """Add `count` whole slices of each ray to `sums`."""
-    steps = strides(grid.shape, rays.axis)
+    steps, chunk = grid.strides(rays.axis), _CHUNK if grid.convert is None else _IN_PLACE_CHUNK
 
     def index_from(done: Float[Array, ""]) -> UInt32[Array, "..."]:
-        index = corner_index(rays, chunk_of(first + done, _CHUNK), steps, grid.offset)
-        # A ray that has ended reads the zeros at the start of the buffer.
+        index = corner_index(grid, rays, chunk_of(first + done, chunk))
+        # A ray that has ended reads the start of the buffer, where a stored border has zeros.
         return jnp.where(
-            chunk_of(done, _CHUNK) < count, index, jnp.asarray(grid.offset).astype(jnp.uint32)
+            chunk_of(done, chunk) < count, index, jnp.asarray(grid.offset).astype(jnp.uint32)
         )
 
     # The indices are carried from trip to trip: fused with the gathers, they would be computed one
     # ray at a time.
     def trip(state: Any) -> Any:
         done, index, sums = state
-        slices = chunk_of(first + done, _CHUNK)
+        slices = chunk_of(first + done, chunk)
         # Adding zero keeps the strides' bounds in this kernel, where the compiler can use them.
         own = [step if isinstance(step, int) else step + (done < 0) for step in steps]
         terms = _terms(grid, rays, slices, own, index, slopes=len(sums) > 1)
+        if grid.convert is not None:
+            terms = [jnp.where(chunk_of(done, chunk) < count, term, 0) for term in terms]
         # Counting the slices in the reduction does two things on a CPU. XLA fuses gathers only into
         # a reduction with several operands, and new indices that wait for it need no copy.
         *more, taken = _reduce([*terms, jnp.ones_like(terms[0])])

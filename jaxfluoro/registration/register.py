@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import equinox as eqx
 import jax
+from jaxtyping import Array, Float
 
 from ..geometry.checks import Numbers, checked, is_traced
 from ..geometry.pose import Pose
@@ -64,8 +65,8 @@ def register(
     if pose is None and search is None:
         raise ValueError("search=None refines a starting pose, so it needs one")
     ready = unlabeled(volume, labels)
-    target = None if target is None else checked("target", target, (3,))
-    region = _region(ready, target, radius)
+    target, radius = checked_region(target, radius)
+    region = whole_region(ready) if target is None or radius is None else Region(target, radius)
 
     by_default = isinstance(solver, GaussNewton) and eqx.tree_equal(objective, _OBJECTIVE) is True
     if search is None:
@@ -100,15 +101,19 @@ def unlabeled(volume: Volume | Prepared, labels: LabelChoice | None) -> Prepared
     return dataclasses.replace(prepare(volume, labels), labels=None)
 
 
-def _region(ready: Prepared, target: jax.Array | None, radius: Numbers | None) -> Region:
+def checked_region(
+    target: Numbers | None, radius: Numbers | None
+) -> tuple[Float[Array, "3"] | None, Float[Array, ""] | None]:
+    """`register`'s target and radius as arrays, so that new values need no new program."""
+    target = None if target is None else checked("target", target, (3,))
     if radius is None:
-        return whole_region(ready)
+        return target, None
     if target is None:
         raise ValueError("radius is measured from target, so it needs one")
     radius = checked("radius", radius, ())
     if not is_traced(radius) and radius <= 0:
         raise ValueError(f"radius must be positive, not {radius}")
-    return Region(target, radius)
+    return target, radius
 
 
 @jax.jit

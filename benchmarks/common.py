@@ -98,7 +98,9 @@ def record(name: str, rows: list[Row], shown: list[Row] | None = None) -> None:
 def update(name: str, row: Row, place: Callable[[Row], Any]) -> None:
     """Record one more row of a table that is sorted by `place`, over any row in the same place."""
     path = RESULTS / f"{name}.json"
-    earlier = json.loads(path.read_text())["rows"] if path.exists() else []
+    earlier = json.loads(path.read_text()) if path.exists() else {"hardware": None}
+    # A table names one machine, so rows from another are dropped.
+    earlier = earlier["rows"] if earlier["hardware"] == hardware() else []
     table = {place(each): each for each in [*earlier, row]}
     record(name, [table[key] for key in sorted(table)], [row])
 

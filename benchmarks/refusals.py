@@ -1,8 +1,8 @@
 """Whether `result.ok` is false when it should be: `refusals.py [SET ...]`.
 
-The first five cases of each set are spoiled in each way, and registered on one view with the default
-search from their `far` start. The last rows keep the X-ray, and start all 20 cases too far off. An
-error of 2 mm or more is wrong; a spoiled X-ray may still give the right pose.
+The first five cases of each set are spoiled in each way, and registered on one view with the
+default search from their `far` start. The last rows keep the X-ray, and start all 20 cases too far
+off. An error of 2 mm or more is wrong; a start that is too far may still give the right pose.
 """
 
 import collections

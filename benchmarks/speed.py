@@ -7,12 +7,12 @@ is what `import jaxfluoro` adds to JAX and equinox.
 
 A peer's column is its time over our warm time, so above 1 jaxfluoro is faster. Peers get the same
 attenuation and camera, right after our row; their setup is not timed, and the run stops if their
-image differs from ours. They render a batch one image at a time. nanodrr and DiffDRR are left out
-above 2^27 samples, all of which they hold in memory on a CPU. On a GPU, the CPU's peers are left out.
+image differs from ours. They render a batch one image at a time. On a CPU, nanodrr and DiffDRR are
+left out above 2^27 samples, all of which they hold in memory. On a GPU, only those two are run.
 
 Registrations use the first view of five simulated X-rays of the chest, enlarged for 1536x1536, and
-the error is their worst mRPD. xvr refines the first two from the same starts, with no network. It is
-built for a GPU. Give regular expressions to run only the rows whose names match.
+the error is their worst mRPD. xvr, which is built for a GPU, refines the first two from the same
+starts with no network. Give regular expressions to run only the rows whose names match.
 """
 
 import functools

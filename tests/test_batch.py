@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 from batch_job import drrs, starts, study, trials
-from scenes import TRUTH, camera, spine, xray
+from scenes import TRUTH, camera, mrpd, spine, xray
 
 import jaxfluoro as jf
 
@@ -24,17 +24,25 @@ def assert_same_results(images, rows, expected):
     singles = [jf.render(spine(), camera(), pose) for pose in starts(7)]
     np.testing.assert_allclose(images, singles, atol=1e-3)
     for row, other in zip(rows, expected, strict=True):
+        # Other programs round otherwise, which moves the pose most along the beam.
+        assert mrpd(pose_of(row), pose_of(other)) < 0.01
         for column, value in other.items():
-            close = pytest.approx(value, abs=2e-3) if isinstance(value, float) else value
-            assert row[column] == close, column
+            close = 0.05 if column.endswith(("_mm", "3")) else 2e-3
+            assert row[column] == (
+                pytest.approx(value, abs=close) if type(value) is float else value
+            )
+
+
+def pose_of(row):
+    entries = [row[f"pose_{i}{j}"] for i in range(3) for j in range(4)]
+    return jf.Pose(jax.numpy.float32([*entries, 0, 0, 0, 1]).reshape(4, 4))
 
 
 def test_a_studys_rows_hold_each_registration(alone):
     path, rows = alone
     for row, start in zip(rows, starts(5), strict=True):
         result = jf.register(spine(), xray(), start, search=None)
-        pose = [row[f"pose_{i}{j}"] for i in range(3) for j in range(4)]
-        np.testing.assert_array_equal(np.float32(pose), result.pose.matrix[:3].ravel())
+        np.testing.assert_array_equal(pose_of(row).matrix, result.pose.matrix)
         assert (row["ok"], row["status"], row["site"], row["kvp"]) == (True, "OK", "007", 80)
         assert row["mrpd_mm"] < 0.2 and row["mrpd_mm"] <= row["mtre_mm"] < row["start_mtre_mm"]
     assert [row["name"] for row in rows] == ["=0", "=1", "=2", "=3", "=4"]

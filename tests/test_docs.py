@@ -10,10 +10,10 @@ ROOT = Path(__file__).parent.parent
 def test_the_api_page_has_every_public_name():
     page = (ROOT / "book/reference/api.md").read_text()
     listed = set(re.findall(r"^\.\. auto\w+:: jaxfluoro\.(\S+)$", page, re.MULTILINE))
-    public = set(jf.__all__) - {"io"}
-    for module in ("io", "segmentation"):
+    public = set(jf.__all__) - {"io", "batch"}
+    for module in ("io", "segmentation", "batch"):
         public |= {
-            name if hasattr(jf, name) else f"{module}.{name}"
+            name if getattr(jf, name, None) is thing else f"{module}.{name}"
             for name, thing in vars(getattr(jf, module)).items()
             if callable(thing) and not name.startswith("_")
         }

@@ -135,6 +135,45 @@ def test_a_label_map_in_another_orientation_masks_the_right_side():
     assert_same(channels.sum(-1), render(volume(NOISE), carm()))
 
 
+def test_many_labels_are_sorted_as_a_few_are():
+    labels = np.random.default_rng(0).integers(0, 12, CUBE)
+    ct, camera = jf.Volume(1000 * NOISE - 500, affine(), labels=labels), carm(40, 30)
+    asked = [3, 1, 4, 1, 5, 9, 2, 6, 77]
+    channels = jf.render_labels(ct, camera, labels=asked)
+    for number, label in enumerate(asked[:-1]):
+        assert_same(channels[..., number], render(ct, camera, labels=label))
+    assert not channels[..., -1].any()
+
+
+@pytest.mark.parametrize("angles", [(0, 0), (44, 35), (90, 80)])
+def test_a_volume_read_in_place_has_the_values_and_slopes_of_a_prepared_one(angles):
+    # It is dense up to its faces, all of which are in view, and has padding below -1000 HU.
+    ct, camera = jf.Volume(3000 * NOISE - 1500, affine()), carm(*angles, spacing=3.5)
+    assert_same(render(ct, camera), render(jf.prepare(ct), camera), 1e-5)
+    raw, ready = slopes_of_both(ct, camera)
+    assert_same(raw[0].values, ready[0].values, 1e-5)
+    assert_same(raw[1].matrix, ready[1].matrix, 1e-3)
+
+
+@jax.jit
+def slopes_of_both(ct, camera):
+    def slopes(hold):
+        loss = lambda ct, pose: (jf.render(hold(ct), camera, pose) ** 2).sum()  # noqa: E731
+        return jax.grad(loss, (0, 1))(ct, jf.Pose.from_euler((1, 2, 3), (0.3, 0.1, 0.2)))
+
+    return slopes(lambda ct: ct), slopes(jf.prepare)
+
+
+def test_vmap_over_large_images_matches_a_loop_in_value_and_gradient():
+    ready, camera = jf.prepare(volume(NOISE)), carm(shape=(256, 256), spacing=0.2)
+    one = jax.jit(jax.value_and_grad(lambda t: jf.render(ready, camera, jf.Pose.exp(t)).var()))
+    twists = np.random.default_rng(0).normal(0, 0.2, (2, 6)).astype(np.float32)
+    for found, expected in zip(
+        jax.vmap(one)(twists), zip(*map(one, twists), strict=True), strict=True
+    ):
+        assert_same(found, np.stack(expected), 1e-3)
+
+
 def test_one_metal_voxel_changes_no_other_ray():
     hu, camera = 100 * NOISE, carm(20, 10)
     before = render(jf.Volume(hu, affine()), camera)

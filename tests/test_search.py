@@ -17,9 +17,36 @@ def test_the_default_search_finds_a_far_pose():
     np.testing.assert_array_equal(result.alternatives.matrix[0], result.pose.matrix)
 
 
+def test_a_new_patient_image_camera_and_start_are_not_traced_again(caplog):
+    jf.register(spine(), [xray()], FAR)
+    other = eqx.tree_at(lambda ready: ready.voxels, spine(), 2 * spine().voxels)
+    view, start = xray(camera(primary=40)), off((9, 3, 1), (5, 9, 2))
+    with jax.log_compiles():
+        result = jf.register(other, [view], start)
+    assert not caplog.records and result.ok
+
+
 def test_other_anatomy_is_not_ok():
     drr = jf.render(jf.phantoms.vessels(spacing=2), camera(isocenter=(0, 0, 0)))
     assert jf.register(spine(), jf.Xray(drr, camera()), FAR).status == jf.Status.POOR_MATCH
+
+
+def test_a_start_far_out_of_view_is_reported():
+    result = jf.register(spine(), xray(), off((0, 0, 0), (0, 0, 600)))
+    assert result.status == jf.Status.OUT_OF_VIEW
+
+
+def test_an_inverted_image_that_matches_beside_the_truth_is_not_ok():
+    # Ripples are their own negative half a period away, which here is 4 pixels.
+    volume = spine().volume
+    ripples = np.cos(np.arange(volume.shape[2]) * 2.5 * 2 * np.pi / 12.5)
+    values = volume.values * (1 + 0.04 * ripples.astype(np.float32))
+    ready = jf.prepare(eqx.tree_at(lambda volume: volume.values, volume, values))
+    drr = jf.render(ready, camera(), TRUTH)
+    beside = off((0, 0, 0), TRUTH.rotation[:, 2] * -6.25)
+    result = jf.register(ready, jf.Xray(drr.max() - drr, camera()), beside, search=None)
+    assert result.score > 0.3 and result.status == jf.Status.POOR_MATCH
+    assert jf.register(ready, jf.Xray(drr, camera()), TRUTH, search=None).ok
 
 
 def test_a_body_that_repeats_is_ambiguous():

@@ -77,7 +77,7 @@ def _scan(grid: Grid, rays: Rays, step: Callable[[Carry, Array], Carry], carry: 
 
 
 def _stencil(
-    grid: Grid, rays: Rays, slices: Float[Array, "chunk rays"]
+    grid: Grid, rays: Rays, slices: Float[Array, "chunk #rays"]
 ) -> tuple[UInt32[Array, "4 chunk rays"], Float[Array, "4 chunk rays"]]:
     """The places of each sample's four voxels, and their weights in the ray's sum."""
 
@@ -90,5 +90,5 @@ def _stencil(
         return jnp.minimum(index, grid.voxels.size - 1), weights[0] * share(rays, slices)
 
     # A branch that is always taken gives these kernels of their own, which are vectorized.
-    zeros = jnp.zeros_like(slices, shape=(4, *slices.shape))
+    zeros = jnp.zeros_like(slices, shape=(4, len(slices), rays.x.size))
     return jax.lax.cond(slices[0, 0] > -jnp.inf, both, lambda: (zeros.astype(jnp.uint32), zeros))

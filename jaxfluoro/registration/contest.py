@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from ..geometry.pose import Pose
 from ..geometry.xray import Xray
@@ -12,11 +12,10 @@ from ..projection.prepared import Prepared
 from .candidates import CANDIDATES, Candidates, distinct
 from .descent import descend
 from .objectives import LocalNCC
-from .problem import Linearization
-from .refine import FINE, Scene, set_up
-from .result import History
+from .refine import FINE, set_up
+from .result import Result
 from .solvers import GaussNewton
-from .trust import score_of
+from .trust import is_plain, judge, score_of
 from .views import Region
 
 # A candidate is refined if it scored at least this share of the best one's score.
@@ -26,13 +25,11 @@ _APART = 0.015
 
 
 class Winner(NamedTuple):
-    """The arguments of `judge` for the best candidate."""
+    """The best candidate's result, all the candidates, and whether the search may end there."""
 
-    scene: Scene
-    pose: Pose
-    found: Linearization
+    result: Result
     candidates: Candidates
-    history: History
+    is_plain: Bool[Array, ""]
 
 
 @jax.jit
@@ -71,10 +68,7 @@ def decide(
     scene, descent = jax.tree.map(lambda leaf: leaf[best], (scenes, descents))
     camera = jax.tree.map(lambda leaf: leaf[0], scene.views.camera)
     ranked = distinct(Pose(matrices[:-1]), losses[:-1], CANDIDATES, camera, region, _APART)
-    return Winner(
-        scene,
-        descent.last.pose,
-        descent.last.state[1],
-        Candidates(*ranked, Pose(matrices[-1]), losses[-1]),
-        descent.history(FINE),
-    )
+    candidates = Candidates(*ranked, Pose(matrices[-1]), losses[-1])
+    last = descent.last
+    result = judge(scene, last.pose, last.state[1], candidates, descent.history(FINE))
+    return Winner(result, candidates, is_plain(result, scene))

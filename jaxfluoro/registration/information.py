@@ -39,7 +39,6 @@ class MutualInformation(AbstractClimbed):
 
     @property
     def needs(self) -> Needs:
-        """See `Needs`."""
         return Needs(FINEST, smooth=self.parzen)
 
     def prepare(self, view: View) -> tuple[Float[Array, "r c"], Float[Array, "r c"]]:
@@ -77,7 +76,6 @@ class PatternIntensity(AbstractClimbed):
 
     @property
     def needs(self) -> Needs:
-        """See `Needs`."""
         return Needs(FINEST)
 
     def prepare(self, view: View) -> Any:

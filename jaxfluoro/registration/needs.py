@@ -3,11 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .objectives import AbstractObjective
-
 
 class Needs(NamedTuple):
-    """An objective may have one of these as its attribute `needs`.
+    """An objective's `needs`.
 
     Attributes:
         finest: The most pixels along a side at the finest level, if it should be capped.
@@ -20,14 +18,9 @@ class Needs(NamedTuple):
     shapes: tuple[tuple[int, ...], ...] | None = None
 
 
-def needs_of(objective: AbstractObjective) -> Needs:
-    """The objective's needs; by default, none."""
-    return getattr(objective, "needs", Needs())
-
-
-def together(objectives: Iterable[AbstractObjective]) -> Needs:
+def together(needs: Iterable[Needs]) -> Needs:
     """The needs of a sum of objectives."""
-    finest, smooth, shapes = zip(*map(needs_of, objectives), strict=True)
+    finest, smooth, shapes = zip(*needs, strict=True)
     if len(set(shapes) - {None}) > 1:
         raise ValueError("the objectives hold segmentations of different X-rays")
     return Needs(

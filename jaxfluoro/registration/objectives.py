@@ -16,6 +16,7 @@ from ..projection.grid import Grid
 from ..projection.render import project
 from ..projection.slabs import Slabs
 from ..similarity.correlation import gradients, high_pass, local_variance, standardize
+from .needs import Needs
 from .views import View
 
 
@@ -34,6 +35,11 @@ class Projector(NamedTuple):
 
 class AbstractObjective(eqx.Module):
     """A loss for `register` to minimize, averaged over the views. Subclasses define `loss`."""
+
+    @property
+    def needs(self) -> Needs:
+        """What the objective asks of the pyramid and the solver: by default, nothing."""
+        return Needs()
 
     def prepare(self, view: View) -> Any:
         """Whatever `loss` needs of one X-ray, as a pytree of arrays. It runs once per level."""

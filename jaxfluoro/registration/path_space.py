@@ -51,7 +51,6 @@ class AbstractPathObjective(AbstractObjective):
 
     @property
     def needs(self) -> Needs:
-        """See `Needs`."""
         return Needs(_FINEST, shapes=tuple(maps.shape[-2:] for maps in self.maps))
 
     def render(self, projector: Projector, pose: Pose, fixed: Any) -> Float[Array, "stack c"]:

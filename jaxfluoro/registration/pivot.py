@@ -5,7 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from ..geometry.camera import Camera
 from ..geometry.linalg import length, transform
@@ -50,3 +50,17 @@ def pivot(
     # Each view that misses a voxel costs it a factor of 10^4, so those that most views see decide.
     score = jnp.log(jnp.abs(mass) + 1e-30) + math.log(1e4) * views
     return jnp.sum(jax.nn.softmax(score)[:, None] * points, axis=0)
+
+
+def is_in_view(ready: Prepared, cameras: list[Camera], pose: Pose) -> Bool[Array, ""]:
+    """Whether every camera sees some of the volume, to within a voxel of the coarsest level."""
+    mass, points = ready.coarsest()
+    points = pose.apply(points)
+
+    def sees(camera: Camera) -> Bool[Array, ""]:
+        half = np.array(camera.shape[::-1], np.float32) / 2
+        margin = ready.voxel_sizes[-1] / jnp.abs(jax.vmap(camera.pixel_size)(points))
+        inside = (jnp.abs(camera.project(points) - half) < half + margin[:, None]).all(1)
+        return (inside & (mass != 0) & (transform(camera.matrix, points)[:, 2] > 0)).any()
+
+    return jnp.stack([sees(camera) for camera in cameras]).all()

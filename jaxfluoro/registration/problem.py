@@ -34,12 +34,12 @@ _TILES = 6
 
 
 class Linearization(NamedTuple):
-    """For each view: the loss, its gradient by tile, its Hessian, and how much the DRR fills."""
+    """For each view: the loss, its gradient by tile, its Hessian, and the DRR."""
 
     losses: Float[Array, "*batch views"]
     gradients: Float[Array, "*batch views tiles 6"]
     hessians: Float[Array, "*batch views 6 6"]
-    coverage: Float[Array, "*batch views"]
+    drrs: Float[Array, "*batch views rows columns"]
 
 
 @final
@@ -97,13 +97,15 @@ class Problem(eqx.Module):
                 1
             ]
             hessian = product(jacobian, jacobian.T)
-            return loss, tiles.reshape(6, -1).T, hessian, jnp.mean(drr != 0, dtype=jnp.float32)
+            is_drr = drr.shape == self.cameras.shape
+            kept = drr.astype(jnp.float32) if is_drr else jnp.zeros(self.cameras.shape, jnp.float32)
+            return loss, tiles.reshape(6, -1).T, hessian, kept
 
         return Linearization(*self._each_view(one))
 
     def no_linearization(self) -> Linearization:
         """Zeros in the shape of `linearize`'s result."""
-        shapes = ((), (_TILES**2, 6), (6, 6), ())
+        shapes = ((), (_TILES**2, 6), (6, 6), self.cameras.shape)
         return Linearization(*(jnp.zeros((len(self.pixel_sizes), *s), jnp.float32) for s in shapes))
 
     def _each_view(self, function: Callable[[Projector, Any], Any]) -> Any:

@@ -14,7 +14,6 @@ from ..geometry.xray import Xray
 from ..projection.prepared import Prepared
 from .correlate import beam_frame
 from .descent import Descent, descend, descend_on_slabs
-from .needs import needs_of
 from .objectives import AbstractObjective
 from .pivot import core_radius, pivot
 from .problem import Problem, make_problem, step_basis
@@ -79,7 +78,7 @@ def refine(
     rough: bool,
 ) -> tuple[Descent, History]:
     """Descend through the pyramid, from its top if the pose is `rough`. Returns the last level."""
-    finest = needs_of(objective).finest or FINE
+    finest = objective.needs.finest or FINE
     sizes = (_COARSEST, _COARSE) if rough else (_COARSE,)
     hops = np.concatenate([np.zeros((1, 2), np.float32), _HOPS])
     hops = hops[: (len(hops) if solver.hops else 1) if rough else 0]

@@ -14,7 +14,6 @@ from ..geometry.xray import Xray
 from ..projection.prepared import Prepared, prepare
 from ..projection.render import checked_view
 from .candidates import unrivaled
-from .needs import needs_of
 from .objectives import AbstractObjective, LocalNCC
 from .pivot import whole_region
 from .problem import Linearization
@@ -55,7 +54,7 @@ def register(
         labels: Register only the voxels with this label, or with one of these.
     """
     xrays = checked_xrays(xrays, pose)
-    held, shapes = needs_of(objective).shapes, tuple(xray.image.shape for xray in xrays)
+    held, shapes = objective.needs.shapes, tuple(xray.image.shape for xray in xrays)
     if held not in (None, shapes):
         raise ValueError(f"give a segmentation for each X-ray, of its shape: {held} for {shapes}")
     if solver is None:
@@ -74,8 +73,8 @@ def register(
     else:
         winner = find(ready, xrays, pose, search, region, target)
         if by_default and eqx.tree_equal(solver, GaussNewton()) is True:
-            return judge(*winner)
-        pose, candidates = winner.pose, winner.candidates
+            return winner.result
+        pose, candidates = winner.result.pose, winner.candidates
     assert pose is not None
     scene = set_up(ready, xrays, pose, region, target)
     descent, history = refine(ready, scene, pose, objective, solver, rough=search is None)

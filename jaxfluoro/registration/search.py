@@ -26,11 +26,11 @@ from .contest import Winner, decide
 from .correlate import beam_frame
 from .descent import descend
 from .objectives import LocalNCC
-from .pivot import core_radius, pivot
+from .pivot import core_radius, is_in_view, pivot
 from .problem import make_problem, step_basis
+from .result import Status
 from .solvers import GaussNewton
 from .starts import Search, crossing, scored_starts
-from .trust import is_plain
 from .views import Region, View, level_shape, windows
 
 # The side in pixels of the X-rays that are searched.
@@ -128,8 +128,7 @@ def find(
         )
 
     def goes_on(last: _Round) -> Bool[Array, ""]:
-        is_done = (last.number > 0) & is_plain(*last.winner)
-        return ~is_done & (last.number < (len(ends) - 1) * len(xrays))
+        return ~last.winner.is_plain & (last.number < (len(ends) - 1) * len(xrays))
 
     def blank(*shape: int) -> Pose:
         return Pose(jnp.broadcast_to(jnp.eye(4, dtype=jnp.float32), (*shape, 4, 4)))
@@ -143,7 +142,16 @@ def find(
         (blank(_KEPT), jnp.ones(_KEPT, jnp.float32)),
         jax.tree.map(jnp.zeros_like, decide.eval_shape(ready, xrays, nobody, region, target)),
     )
-    return jax.lax.while_loop(goes_on, play, nothing).winner
+    winner = jax.lax.while_loop(goes_on, play, nothing).winner
+    if start is None:
+        return winner
+    # The search may have dragged the volume into view, to no avail.
+    status = winner.result.status
+    is_lost = (status == int(Status.POOR_MATCH)) & ~is_in_view(
+        ready, [xray.require_camera() for xray in xrays], start
+    )
+    status = jnp.where(is_lost, int(Status.OUT_OF_VIEW), status)
+    return winner._replace(result=dataclasses.replace(winner.result, status=status))
 
 
 def _round_ends(count: int) -> Integer[Array, " ends"]:

@@ -10,7 +10,6 @@ from jaxtyping import Array, Bool, Float
 
 from ..geometry.linalg import apply, length
 from ..geometry.pose import Pose
-from .needs import needs_of
 from .objectives import AbstractLeastSquares, AbstractObjective
 from .problem import Linearization, Problem
 
@@ -99,7 +98,7 @@ class Optax(AbstractSolver):
     tolerance: float = 0.01
 
     def check(self, objective: AbstractObjective) -> None:
-        if not needs_of(objective).smooth:
+        if not objective.needs.smooth:
             raise ValueError(
                 "Optax needs a gradient, and discrete histograms and Eq. 8 have none; use "
                 'solver=HillClimbing(), or parzen=True and mapping="smooth"'

@@ -27,8 +27,7 @@ class AbstractSum(AbstractClimbed):
 
     @property
     def needs(self) -> Needs:
-        """See `Needs`."""
-        return together(objective for _, objective in self.parts())
+        return together(objective.needs for _, objective in self.parts())
 
     def prepare(self, view: View) -> list[Any]:
         return [objective.prepare(view) for _, objective in self.parts()]

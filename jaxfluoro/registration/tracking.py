@@ -56,7 +56,7 @@ def track(
         raise ValueError("give one or more frames, all with the same number and shapes of views")
     ready = unlabeled(volume, labels)
     if pose is None:
-        pose = find(ready, instants[0], None, DEFAULT_SEARCH, whole_region(ready), None).pose
+        pose = find(ready, instants[0], None, DEFAULT_SEARCH, whole_region(ready), None).result.pose
     return _track(ready, jax.tree.map(lambda *leaves: jnp.stack(leaves), *instants), pose, search)
 
 

@@ -4,7 +4,7 @@ The evidence is always the default objective's, whichever one found the pose.
 """
 
 import math
-from typing import Any
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from .problem import Linearization
 from .refine import Scene
 from .result import History, Result, Status
 from .solvers import damped
+from .views import View
 
 # On the simulated cases at 256 pixels a side, right poses score above 0.23 and false optima below
 # 0.13. Both rise in smaller images, by about this power of the side.
@@ -49,15 +50,17 @@ def judge(
     covariance = jnp.sum(twists[:, :, None] * twists[:, None], axis=0)
 
     # A small body matches in fewer windows, but also by chance in fewer.
-    size = jnp.sqrt(jnp.maximum(found.coverage, 0.01))
+    coverage = jnp.mean(found.drrs != 0, (1, 2), jnp.float32)
+    size = jnp.sqrt(jnp.maximum(coverage, 0.01))
     scores, rivals = score_of(found.losses / size), score_of(candidates.losses / size.mean())
     least = _least_score(scene)
     faults = {
         Status.BLANK: jax.vmap(_is_blank)(scene.views.image, scene.views.weight).any(),
-        Status.OUT_OF_VIEW: ~(found.coverage > 0).all(),
+        Status.OUT_OF_VIEW: ~(coverage > 0).all(),
         Status.MIRRORED: score_of(candidates.mirrored_loss / size.mean())
         > jnp.maximum(rivals[0], least),
-        Status.POOR_MATCH: ~(scores.min() > least),
+        Status.POOR_MATCH: ~(scores.min() > least)
+        | jax.vmap(_is_inverted)(scene.views, found.drrs).any(),
         Status.AMBIGUOUS: rivals[1] > _RIVAL * rivals[0],
         Status.NOT_CONVERGED: ~(length(pulls.sum(0)) < _MOST_STEP),
     }
@@ -68,9 +71,8 @@ def judge(
     )
 
 
-def is_plain(scene: Scene, *evidence: Any) -> Bool[Array, ""]:
-    """Whether, by `judge`'s arguments, more searching could not change the result."""
-    result = judge(scene, *evidence)
+def is_plain(result: Result, scene: Scene) -> Bool[Array, ""]:
+    """Whether more searching could not change the result."""
     is_right = result.ok & (result.score > _PLAIN * _least_score(scene))
     return is_right | (result.status == int(Status.BLANK))
 
@@ -83,6 +85,18 @@ def score_of(loss: Float[Array, "*n"]) -> Float[Array, "*n"]:
     """The correlation that, in every window alike, would give the default objective this loss."""
     emphasis = LocalNCC().emphasis
     return jnp.clip(-jnp.expm1(emphasis * loss) / emphasis, 0, 1)
+
+
+def _is_inverted(view: View, drr: Float[Array, "r c"]) -> Bool[Array, ""]:
+    """Whether the negative of the DRR, shifted a little, matches better than the DRR does.
+
+    Fine detail correlates with its own negative a few pixels away, so an inverted X-ray has optima.
+    """
+    images = jnp.stack([view.image, drr / jnp.maximum(jnp.abs(drr).max(), 1e-30)])
+    both = jax.vmap(lambda image: LocalNCC().prepare(replace(view, image=image)))(images)
+    first, second = jnp.fft.rfft2(both.detail * both.gain)
+    products = jnp.fft.irfft2(first * second.conj(), drr.shape)
+    return -products.min() > products[0, 0]
 
 
 def _is_blank(image: Float[Array, "r c"], weight: Float[Array, "r c"]) -> Bool[Array, ""]:

@@ -42,7 +42,6 @@ class PriorDivergence(AbstractClimbed):
 
     @property
     def needs(self) -> Needs:
-        """See `Needs`."""
         return Needs(FINEST, smooth=self.mapping != "exact")
 
     def prepare(self, view: View) -> tuple[Array, Array, Array]:

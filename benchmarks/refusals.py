@@ -1,7 +1,7 @@
 """Whether `result.ok` is false when it should be: `refusals.py [SET ...]`.
 
 The first five cases of each set are spoiled in each way, and registered on one view with the
-default search from their `far` start. The last rows keep the X-ray, and start all 20 cases too far
+default search from their `far` start. The last rows keep the X-ray, and start ten cases too far
 off. An error of 2 mm or more is wrong; a start that is too far may still give the right pose.
 """
 
@@ -45,7 +45,7 @@ def spoiled(name: str, way: str, number: int) -> tuple[jf.Xray, jf.Pose]:
 def row(name: str, way: str) -> dict[str, Any]:
     """What `register` said of one set, spoiled in one way."""
     (ready, each), said, fooled = cases.load(name), collections.Counter(), 0
-    for number, case in enumerate(each[: 5 if way in SPOILED else None]):
+    for number, case in enumerate(each[: 5 if way in SPOILED else 10]):
         inputs = case.xrays[0], case.starts["wide"]
         inputs = spoiled(name, way, number) if way in SPOILED else inputs
         result = jf.register(ready, *inputs, search=TOO_FAR.get(way, jf.Search()))

@@ -20,7 +20,9 @@ parts:
       - file: how-to/own-files
       - file: how-to/choose-objective
       - file: how-to/own-objective
+      - file: how-to/pose-network
       - file: how-to/tracking
+      - file: how-to/batches
       - file: how-to/other-tools
   - caption: Reference
     chapters:
@@ -33,3 +35,4 @@ parts:
       - file: reference/russakoff
       - file: reference/liao
       - file: reference/architecture
+      - file: reference/citations

@@ -105,6 +105,10 @@ def test_demo(capsys, monkeypatch):
     ax = plot.convergence(results[0], truth=results[0].pose, ax=Figure().subplots())
     errors = np.concatenate([line.get_ydata() for line in ax.lines])
     assert len(errors) == results[0].history.count and errors[0] > 10 and errors[-1] < 0.5
+    flat = jf.Xray(np.eye(16), jf.Camera.carm(sdd=1100, sod=750, shape=(16, 16), spacing=18))
+    short = eqx.tree_at(lambda result: result.history.count, results[0], jnp.int32(2))
+    plot.animation(PHANTOM, flat, short).save("steps.gif", writer="pillow")
+    assert Image.open("steps.gif").n_frames >= 3
 
 
 def test_the_overlay_draws_edges_where_the_volume_is():

@@ -146,3 +146,9 @@ def test_the_command_line_learns_a_prior_and_climbs_on_two_views(tmp_path, monke
     main(f"register {given} --no-search --objective pi --prior prior.npz --alpha 0.1".split())
     targets = np.random.default_rng(0).uniform(-45, 45, (50, 3))
     assert jf.mtre(io.read_pose("pose.json"), jf.Pose.identity(), targets) < 2
+
+
+def test_a_prior_and_a_prepared_volume_print_one_line():
+    assert repr(jf.Prior.from_images(DRRS[0], DRRS[0])) == "Prior(2,304 pixels at 256 levels)"
+    ready = jf.prepare(jf.Volume(np.ones((30, 8, 9)), np.eye(4)))
+    assert repr(ready) == "Prepared(30 x 8 x 9 voxels, 2 levels)"

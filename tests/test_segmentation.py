@@ -178,3 +178,9 @@ def test_four_devices_learn_what_one_does(learned, mesh):
     drr = jf.render(CT, CAMERA, MOVED)
     ours, theirs = (jf.segment(one, drr).bone for one in (shared, learned))
     assert np.abs(ours - theirs).mean() < 0.03 * theirs.mean()
+
+
+def test_signatures_and_segmentations_print_one_line(learned):
+    assert "at 24 levels, from 38,400 paths in views of 40 x 40 pixels)" in repr(learned)
+    fuzzy = jf.segment(learned, jf.render(CT, CAMERA, MOVED))
+    assert repr(fuzzy) == f"Segmentation(40 x 40 pixels, ok=True: {fuzzy.message})"

@@ -1,8 +1,19 @@
-"""Figures. Each function draws on the given Matplotlib axes, or on new ones, and returns them."""
+"""Figures. All but `animation` draw on the given Matplotlib axes, or new ones, and return them."""
 
 from .history import convergence
 from .images import drr, overlay, xray
+from .movie import animation
 from .segmentation import path, signature, tissues
 from .spread import uncertainty
 
-__all__ = ["convergence", "drr", "overlay", "path", "signature", "tissues", "uncertainty", "xray"]
+__all__ = [
+    "animation",
+    "convergence",
+    "drr",
+    "overlay",
+    "path",
+    "signature",
+    "tissues",
+    "uncertainty",
+    "xray",
+]

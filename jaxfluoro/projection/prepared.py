@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..geometry.linalg import matmul, transform
+from ..geometry.summary import opaque, sides, single
 from ..geometry.volume import LabelChoice, Labels, Volume, attenuation
 from .grid import Grid, bordered, bordered_shape, reach_of
 
@@ -76,6 +77,12 @@ class Prepared(eqx.Module):
         indices = np.indices(bordered_shape(self.shapes[-1]), np.float32).reshape(3, -1).T
         values = self.voxels[-len(indices) - self.grid.reach : -self.grid.reach]
         return values, transform(self.grid_frames[-1], jnp.asarray(indices))
+
+    def __repr__(self) -> str:
+        if single(self.grid_frames, 3) is None:
+            return opaque("Prepared", self.grid_frames, 3)
+        labeled = "" if self.labels is None else ", labeled"
+        return f"Prepared({sides(self.shapes[0])} voxels, {len(self.shapes)} levels{labeled})"
 
 
 def prepare(volume: Volume | Prepared, labels: LabelChoice | None = None) -> Prepared:

@@ -110,10 +110,10 @@ def find(
         alone = jax.tree.map(lambda leaf: leaf[None], view)
         found = settle(alone, _ROUGH, starts, ends[effort], ends[effort + 1])
         if len(xrays) > 1:
-            poses = distinct(*found, _KEPT, view.camera, region, _APART)[0]
+            poses = distinct(found[0], found[1], _KEPT, view.camera, region, _APART)[0]
             found = settle(views, _ROUGH, poses, 0, _KEPT)
-        found = jax.tree.map(lambda *parts: jnp.concatenate(parts), found, last.kept)
-        kept = poses, losses = distinct(*found, _KEPT, first.camera, region, _APART)
+        poses, losses = jax.tree.map(lambda *parts: jnp.concatenate(parts), found, last.kept)
+        kept = poses, losses = distinct(poses, losses, _KEPT, first.camera, region, _APART)
 
         mirrored = _mirrored(ready, views.camera, Pose(poses.matrix[0]), frame.axes[:, 2], target)
         count = jnp.where(effort == 0, 1 + jnp.sum(losses < _PROMISING * losses[0]), _KEPT)

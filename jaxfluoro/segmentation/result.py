@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
+from ..geometry.summary import opaque, sides, single
 from ..projection.paths import PathBins
 from .distance import unembed
 from .window import to_image
@@ -91,6 +92,11 @@ class Segmentation(eqx.Module):
                 "taken for a DRR of the same CT; wrap any other image in Xray"
             )
         return f"the view is like the training views, and {share:.0%} of the field is known"
+
+    def __repr__(self) -> str:
+        if (known := single(self.known, 2)) is None:
+            return opaque("Segmentation", self.known, 2)
+        return f"Segmentation({sides(known.shape)} pixels, ok={bool(self.ok)}: {self.message})"
 
 
 @jax.jit

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32, Integer
 
 from ..geometry.camera import Camera
+from ..geometry.summary import opaque, sides, single
 from ..projection.paths import PathBins
 from .atlas import Atlas
 from .bins import PixelBins
@@ -59,6 +60,14 @@ class Signatures(eqx.Module):
     def k(self) -> Integer[Array, "*batch levels"]:
         """The number of clustroids at each level."""
         return (self.weights > 0).sum(-1)
+
+    def __repr__(self) -> str:
+        if (weights := single(self.weights, 2)) is None:
+            return opaque("Signatures", self.weights, 2)
+        return (
+            f"Signatures({(weights > 0).sum():,} clustroids at {len(weights)} levels, from "
+            f"{weights.sum():,} paths in views of {sides(self.camera.shape)} pixels)"
+        )
 
 
 def nearest_learned(weights: Int32[Array, "levels slots"]) -> Int32[Array, " levels"]:

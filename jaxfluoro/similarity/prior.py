@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int32, Shaped
 
+from ..geometry.summary import opaque, single
 from .divergences import jsd
 from .histograms import LEVELS, joint_histogram, memberships, unit_range
 from .mapping import map_image, match_histogram
@@ -35,6 +36,11 @@ class Prior(eqx.Module):
         """From one registered pair of images. The levels span each one's range within the mask."""
         counts = joint_histogram(unit_range(xray, mask), unit_range(drr, mask), LEVELS, mask=mask)
         return cls(jnp.round(counts).astype(jnp.int32))
+
+    def __repr__(self) -> str:
+        if (counts := single(self.counts, 2)) is None:
+            return opaque("Prior", self.counts, 2)
+        return f"Prior({counts.sum():,} pixels at {len(counts)} levels)"
 
     @jax.jit
     def merge(self, other: "Prior") -> "Prior":

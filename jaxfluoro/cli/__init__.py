@@ -1,8 +1,7 @@
 """The command line.
 
-Each module here that has `add_commands(subparsers)` adds its commands. A command sets `run`, with
-`parser.set_defaults(run=...)`, to a function of the parsed arguments that returns None, or an exit
-status. It reports bad input by raising `ValueError` or `OSError`.
+Each module here that has `add_commands(subparsers)` adds its commands, by `common.add_command`. A
+command reports bad input by raising `ValueError` or `OSError`.
 """
 
 import atexit

@@ -14,12 +14,11 @@ from . import common
 def add_commands(subparsers: Any) -> None:
     """Add `calibrate`."""
     about = "fit a camera to points and their pixels"
-    parser = subparsers.add_parser("calibrate", help=about, description=about)
+    parser = common.add_command(subparsers, "calibrate", about, run)
     add = parser.add_argument
     add("pairs", type=Path, help="a text file with 'x y z column row' on each line")
     add("--shape", type=int, nargs=2, required=True, metavar=("ROWS", "COLUMNS"))
     add("-o", "--output", type=Path, default=Path("camera.json"), help="default: camera.json")
-    parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -30,6 +30,15 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
 
+def add_command(
+    subparsers: Any, name: str, about: str, run: Callable[[argparse.Namespace], int | None]
+) -> argparse.ArgumentParser:
+    """Add a command, and return its parser. `run` may return an exit status."""
+    parser = subparsers.add_parser(name, help=about, description=about)
+    parser.set_defaults(run=run)
+    return parser
+
+
 def reporting(run: Callable[[argparse.Namespace], Any], arguments: argparse.Namespace) -> int:
     """Run a command, with one line on standard error for each warning and for bad input."""
     with warnings.catch_warnings():

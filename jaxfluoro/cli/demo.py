@@ -25,10 +25,9 @@ _VIEWS = {"frontal": 0, "lateral": 90}
 def add_commands(subparsers: Any) -> None:
     """Add `demo`."""
     about = "register a spine phantom to two simulated X-rays, and draw before and after"
-    parser = subparsers.add_parser("demo", help=about, description=about)
+    parser = common.add_command(subparsers, "demo", about, run)
     default = Path("jaxfluoro-demo.png")
     parser.add_argument("-o", "--output", type=Path, default=default, help=f"default: {default}")
-    parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:

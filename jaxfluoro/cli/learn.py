@@ -14,7 +14,7 @@ from . import common
 def add_commands(subparsers: Any) -> None:
     """Add `learn`."""
     about = "learn a CT's signatures from about one viewpoint, for `segment`"
-    parser = subparsers.add_parser("learn", help=about, description=about)
+    parser = common.add_command(subparsers, "learn", about, run)
     common.add_volume(parser)
     parser.add_argument(
         "-o", "--output", type=Path, default=Path("signatures.npz"), help="default: %(default)s"
@@ -34,7 +34,6 @@ def add_commands(subparsers: Any) -> None:
         ("--seed", 0, "the source of randomness"),
     ):
         add(flag, type=type(default), default=default, help=f"{purpose} (default: {default:g})")
-    parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:

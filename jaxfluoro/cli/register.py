@@ -19,7 +19,7 @@ from ..registration.register import checked_region, register, unlabeled
 from ..registration.result import Result
 from ..registration.starts import Search
 from . import common
-from .prior import add_method, method_from
+from .method import add_method, method_from
 from .programs import run_kept
 
 # The header's angles are right to within how the patient lies, but the table may be anywhere.
@@ -29,7 +29,7 @@ _FROM_HEADER = Search(degrees=25, mm=100)
 def add_commands(subparsers: Any) -> None:
     """Add `register`."""
     about = "find where a volume sits in one or more X-rays"
-    parser = subparsers.add_parser("register", help=about, description=about)
+    parser = common.add_command(subparsers, "register", about, run)
     common.add_volume(parser)
     common.add_xrays(parser)
     add = parser.add_argument
@@ -50,7 +50,6 @@ def add_commands(subparsers: Any) -> None:
     add("--radius", type=float, metavar="MM", help="compare only this far around the target")
     add("--labels", type=int, nargs="+", help="register only these labels of --label-map")
     add_method(parser)
-    parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -12,7 +12,7 @@ from . import common
 def add_commands(subparsers: Any) -> None:
     """Add `render`."""
     about = "write a DRR of a volume, with its camera"
-    parser = subparsers.add_parser("render", help=about, description=about)
+    parser = common.add_command(subparsers, "render", about, run)
     common.add_volume(parser)
     parser.add_argument(
         "-o", "--output", type=Path, default=Path("drr.png"), help=".png (default), .tif or .dcm"
@@ -20,7 +20,6 @@ def add_commands(subparsers: Any) -> None:
     common.add_pose(parser, "where the volume sits")
     parser.add_argument("--labels", type=int, nargs="+", help="render only these labels")
     common.add_camera(parser)
-    parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -17,12 +17,8 @@ from . import common
 def add_commands(subparsers: Any) -> None:
     """Add `segment`."""
     about = "find the mm of air, soft tissue and bone behind each pixel of an X-ray"
-    parser = subparsers.add_parser(
-        "segment",
-        help=about,
-        description=about,
-        epilog="The exit status is 1 if the X-ray is far outside the training views.",
-    )
+    parser = common.add_command(subparsers, "segment", about, run)
+    parser.epilog = "The exit status is 1 if the X-ray is far outside the training views."
     parser.add_argument("signatures", type=Path, help="the file that `learn` wrote")
     common.add_xrays(parser, 1)
     parser.add_argument(
@@ -38,7 +34,6 @@ def add_commands(subparsers: Any) -> None:
     parser.add_argument(
         "--save", type=Path, metavar="FILE", help="also save all of it, for jf.load"
     )
-    parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -21,19 +21,19 @@ from .programs import run_kept
 def add_commands(subparsers: Any) -> None:
     """Add `track` and `bodies`."""
     parser = _add(
-        subparsers, "track", "follow a volume through runs of frames, a file for each view"
+        subparsers, "track", "follow a volume through runs of frames, a file for each view", _track
     )
     parser.add_argument("--labels", type=int, nargs="+", help="track only these labels")
     parser.add_argument("--no-search", action="store_true", help="do not search when lost")
-    parser.set_defaults(run=_track)
-    parser = _add(subparsers, "bodies", "find a pose for each of several labels of --label-map")
+    parser = _add(
+        subparsers, "bodies", "find a pose for each of several labels of --label-map", _bodies
+    )
     parser.add_argument("--labels", type=int, nargs="+", required=True, help="the bodies")
     parser.add_argument("--no-search", action="store_true", help="only refine each body")
-    parser.set_defaults(run=_bodies)
 
 
-def _add(subparsers: Any, name: str, about: str) -> argparse.ArgumentParser:
-    parser = subparsers.add_parser(name, help=about, description=about)
+def _add(subparsers: Any, name: str, about: str, run: Any) -> argparse.ArgumentParser:
+    parser = common.add_command(subparsers, name, about, run)
     common.add_volume(parser)
     common.add_xrays(parser)
     common.add_pose(parser, "the start (default: anywhere)")

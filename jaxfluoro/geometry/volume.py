@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias, final
+from typing import Any, TypeAlias, final
 
 import equinox as eqx
 import jax
@@ -14,7 +14,6 @@ from .checks import Numbers, check_affine, check_invertible, checked, is_traced
 from .linalg import invert_affine, length, matmul, transform
 from .summary import opaque, sides, single
 
-Unit: TypeAlias = Literal["hu", "attenuation"]
 #: One label or several.
 LabelChoice: TypeAlias = int | Sequence[Any] | np.ndarray | np.integer | Array
 

@@ -3,16 +3,15 @@
 Each function does the peer's setup, which is not timed, and returns the call to time.
 """
 
-import math
+import re
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from common import seconds
 
 import jaxfluoro as jf
 from jaxfluoro.io import conventions
@@ -20,7 +19,9 @@ from jaxfluoro.io import conventions
 DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
 
 
-def rtk(volume: jf.Volume, camera: jf.Camera, by: str = "") -> Callable[[], np.ndarray]:
+def rtk(
+    volume: jf.Volume, camera: jf.Camera, by: str = "", poses: Sequence[jf.Pose | None] = (None,)
+) -> Callable[[], np.ndarray]:
     """RTK's Joseph projector. For the gradient by the voxels, its back projector follows."""
     import itk
     from itk import RTK
@@ -32,19 +33,12 @@ def rtk(volume: jf.Volume, camera: jf.Camera, by: str = "") -> Callable[[], np.n
     image.SetOrigin(affine[:3, 3])
     image.SetDirection(itk.matrix_from_array(affine[:3, :3] / spacing))
 
-    # RTK's rays end at the detector, so it stands well behind the volume.
-    source = np.asarray(camera.source, float)
-    depth = 2 * np.linalg.norm(np.asarray(volume.center) - source)
-    across, down, corner = depth * np.asarray(camera.ray_matrices()[1], float).T
-    pitch = np.linalg.norm([across, down], axis=1)
     geometry = RTK.ThreeDCircularProjectionGeometry.New()
-    geometry.AddProjection(
-        itk.Point[itk.D, 3](source),
-        itk.Point[itk.D, 3](source + corner),
-        itk.Vector[itk.D, 3](across / pitch[0]),
-        itk.Vector[itk.D, 3](down / pitch[1]),
-    )
-    blank = itk.image_from_array(np.zeros((1, *camera.shape), np.float32))
+    point, vector = itk.Point[itk.D, 3], itk.Vector[itk.D, 3]
+    for pose in poses:
+        view, pitch = conventions.to_rtk(camera, pose, sdd=_beyond(volume, camera))
+        geometry.AddProjection(*map(point, view[:2]), *map(vector, view[2:]))
+    blank = itk.image_from_array(np.zeros((len(poses), *camera.shape), np.float32))
     blank.SetSpacing([*pitch, 1.0])
     projector = RTK.JosephForwardProjectionImageFilter[type(image), type(image)].New()
     projector.SetInput(0, blank)
@@ -71,7 +65,7 @@ def rtk(volume: jf.Volume, camera: jf.Camera, by: str = "") -> Callable[[], np.n
 
 
 def plastimatch(volume: jf.Volume, camera: jf.Camera, folder: Path) -> tuple[float, np.ndarray]:
-    """The seconds that `plastimatch drr` takes for each image after its first, and that image."""
+    """The seconds that `plastimatch drr` reports, less reading and writing, and its image."""
     path, source = folder / "plastimatch.nii", np.asarray(camera.source, float)
     if not path.exists() or jf.read_volume(path, unit="attenuation").shape != volume.shape:
         jf.io.write_volume(path, volume)
@@ -86,17 +80,17 @@ def plastimatch(volume: jf.Volume, camera: jf.Camera, folder: Path) -> tuple[flo
         "--dim": camera.shape,
         "--detector-size": np.linalg.norm([down, across], axis=1) * camera.shape,
     }
-    command = ["plastimatch", "drr", "-i", "exact", "-P", "none", "-t", "raw", "-N", "1e-4"]
+    command = ["plastimatch", "drr", "-i", "exact", "-P", "none", "-t", "raw"]
     for flag, values in numbers.items():
         command += [flag, " ".join(f"{value:.7g}" for value in np.ravel(np.asarray(values)))]
-    command += ["-O", str(folder / "plastimatch"), "-I", str(path), "-a"]
-    more = int(np.clip(2**20 // math.prod(camera.shape), 1, 64))
-    one, several = (
-        seconds(partial(subprocess.run, [*command, str(count)], check=True, capture_output=True))
-        for count in (1, 1 + more)
-    )
+    command += ["-O", str(folder / "plastimatch"), "-I", str(path)]
+    times = []
+    for _ in range(3):
+        said = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        writing, total = map(float, re.findall(r"(?:I/O|Total) time: (\S+)", said))
+        times.append(total - writing)
     image = np.fromfile(folder / "plastimatch0000.raw", np.float32).reshape(camera.shape)
-    return (several - one) / more, 10 * image[
+    return float(np.median(times)), 10 * image[
         :, ::-1
     ]  # It integrates in cm, and looks from the source.
 

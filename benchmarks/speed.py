@@ -7,8 +7,9 @@ is what `import jaxfluoro` adds to JAX and equinox.
 
 A peer's column is its time over our warm time, so above 1 jaxfluoro is faster. Peers get the same
 attenuation and camera, right after our row; their setup is not timed, and the run stops if their
-image differs from ours. They render a batch one image at a time. On a CPU, nanodrr and DiffDRR are
-left out above 2^27 samples, all of which they hold in memory. On a GPU, only those two are run.
+image differs from ours. RTK renders a batch in one call; the others are timed on one image of it. On
+a CPU, nanodrr and DiffDRR are left out above 2^27 samples, all of which they hold in memory. On a
+GPU, only those two are run.
 
 Registrations use the first view of five simulated X-rays of the chest, enlarged for 1536x1536, and
 the error is their worst mRPD. xvr, which is built for a GPU, refines the first two from the same
@@ -30,7 +31,7 @@ from typing import Any
 import cases
 import jax
 import numpy as np
-from common import Row, data_path, peak_gb, rtk_frame, seconds, update
+from common import Row, data_path, peak_gb, rtk_frame, seconds, update, warm_seconds
 from tasks import CASES, TASKS, Chest, Command, Drr, Registration, volume_file
 
 import jaxfluoro as jf
@@ -120,6 +121,15 @@ def drr_peers(task: Drr, folder: Path) -> dict[str, float]:
     return {name: took for name, (took, _) in found.items()}
 
 
+def rtk_stack(task: Drr, folder: Path) -> float:
+    """The seconds that RTK takes for each image of a batch, in one call."""
+    import peers
+
+    ct, camera = task.scene(folder)
+    poses = list(map(jf.Pose, task.poses(ct).matrix))
+    return warm_seconds(peers.rtk(jf.attenuation(ct), camera, poses=poses), 1) / task.count
+
+
 def xvr_row(folder: Path, warm: float) -> Row:
     """xvr on the first two cases. The second has a round field, so its corners are cropped."""
     import peers
@@ -158,6 +168,8 @@ def main(patterns: list[str], folder: Path) -> None:
         if isinstance(task, Drr):
             single = task._replace(source="raw", interface="function", count=1)
             row |= {peer: took / warm for peer, took in peer_times(single).items()}
+            if "RTK" in row and task.count > 1:
+                row["RTK"] = rtk_stack(task, folder) / warm
         elif task == Registration("near"):
             row |= xvr_row(folder, warm)
         row = dict(zip(_COLUMNS, name, strict=True)) | row

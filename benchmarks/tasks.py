@@ -79,6 +79,12 @@ class Drr(NamedTuple):
             ct = ct.with_labels(np.digitize(ct.values, edges).astype(np.uint8))
         return ct, carm(ct, self.side, self.view)
 
+    def poses(self, ct: jf.Volume) -> jf.Pose:
+        """A batch's poses, up to 6 degrees and 10 mm off on each axis."""
+        limits = np.repeat([0.1, 10], 3)
+        twists = np.random.default_rng(0).uniform(-limits, limits, (self.count, 6))
+        return jax.vmap(lambda twist: jf.Pose.exp(twist, ct.center))(twists)
+
     def job(self, folder: Path) -> Job:
         """The call, on inputs that are ready."""
         (ct, camera), pose = self.scene(folder), jf.Pose.identity()
@@ -92,9 +98,7 @@ class Drr(NamedTuple):
             argument = {"voxels": 0, "pose": 2}[self.by]
             function = jax.grad(lambda *scene: jnp.sum(jf.render(*scene) ** 2), argument)
         if self.interface in _BATCHES:
-            limits = np.repeat([0.1, 10], 3)
-            twists = np.random.default_rng(0).uniform(-limits, limits, (self.count, 6))
-            pose = jax.vmap(lambda twist: jf.Pose.exp(twist, ct.center))(twists)
+            pose = self.poses(ct)
         single = jax.jit(function)
         each = list(map(jf.Pose, pose.matrix)) if self.interface == "loop" else []
         function = {
@@ -235,13 +239,11 @@ class Chest:
 
 
 def _segment(method: str, interface: str, chest: Chest) -> Job:
-    def bone(signatures: jf.Signatures, xray: jf.Xray) -> jax.Array:
-        return jf.segment(signatures, xray, method).bone
-
+    segment = partial(jf.segment, method=method)
     xray, count = jf.Xray(jf.render(chest.ready, chest.camera.resize((512, 512)), chest.view[2])), 1
-    function = eqx.filter_jit(bone) if interface == "jit" else bone
+    function = eqx.filter_jit(segment) if interface == "jit" else segment
     if interface.startswith("vmap"):
-        function, count = eqx.filter_jit(jax.vmap(bone, (None, 0))), 4
+        function, count = eqx.filter_jit(jax.vmap(segment, (None, 0))), 4
         xray = jax.tree.map(lambda leaf: jnp.stack([leaf] * 4), xray)
     return Job(partial(function, chest.signatures, xray), count)
 
@@ -273,7 +275,7 @@ TASKS = [
     *(Drr(interface=interface, count=16, by="pose") for interface in ("loop", "vmap")),
     *(Drr(volume, source="raw", interface="jit", by="voxels") for volume in ("small", "chest")),
     *(Drr(source="raw", labels=labels) for labels in (4, 32)),
-    _other("prepare", _CT, lambda c: partial(jf.prepare, c.ct)),
+    _other("prepare", _CT, lambda c: jax.clear_caches() or partial(jf.prepare, c.ct)),
     _other("build_slabs", _PIXELS, lambda c: partial(jf.build_slabs, *c.view)),
     _other("Detector", _PIXELS, lambda c: partial(jf.Detector(), c.drr, key=KEY)),
     _other(

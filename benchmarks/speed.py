@@ -7,9 +7,9 @@ is what `import jaxfluoro` adds to JAX and equinox.
 
 A peer's column is its time over our warm time, so above 1 jaxfluoro is faster. Peers get the same
 attenuation and camera, right after our row; their setup is not timed, and the run stops if their
-image differs from ours. RTK renders a batch in one call; the others are timed on one image of it. On
-a CPU, nanodrr and DiffDRR are left out above 2^27 samples, all of which they hold in memory. On a
-GPU, only those two are run.
+image differs from ours. RTK renders a batch in one call; the others are timed on one image of it.
+On a CPU, nanodrr and DiffDRR are left out above 2^27 samples, all of which they hold in memory. On
+a GPU, only those two are run.
 
 Registrations use the first view of five simulated X-rays of the chest, enlarged for 1536x1536, and
 the error is their worst mRPD. xvr, which is built for a GPU, refines the first two from the same

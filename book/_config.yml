@@ -8,7 +8,9 @@ execute:
   stderr_output: remove
 sphinx:
   extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon]
+  local_extensions: {short_signatures: .}
   config:
+    nb_merge_streams: true
     nb_execution_raise_on_error: true
     autodoc_member_order: bysource
     autodoc_default_options: {members: true}

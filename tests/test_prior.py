@@ -85,8 +85,9 @@ def test_the_gradient_matches_differences():
         drr = DRRS[0] + blend * (jnp.roll(DRRS[0], 2, 1) - DRRS[0])
         return losses(objective, XRAYS[0].image, drr[None], WEIGHT)[0]
 
-    values, slopes = np.array([along(blend) for blend in np.linspace(0.2, 0.8, 61, dtype="f4")]).T
-    assert np.trapezoid(slopes, dx=0.01) == pytest.approx(values[-1] - values[0], rel=0.1)
+    # The slope jumps as pixels change bins, so its integral needs many points.
+    values, slopes = np.array([along(blend) for blend in np.linspace(0.2, 0.8, 601, dtype="f4")]).T
+    assert np.trapezoid(slopes, dx=0.001) == pytest.approx(values[-1] - values[0], rel=0.1)
 
 
 def test_pairs_with_other_windows_merge_into_one_ridge():

@@ -37,6 +37,6 @@ def animation(volume: Volume | Prepared, view: Xray, result: Result) -> Any:
 
     def draw(frame: tuple[Pose, str]) -> list[Any]:
         ax.clear()
-        return overlay(ready, view, frame[0], ax=ax, title=frame[1]).images
+        return list(overlay(ready, view, frame[0], ax=ax, title=frame[1]).images)
 
     return FuncAnimation(figure, draw, frames, interval=300)

@@ -77,7 +77,9 @@ def test_eq_9_weighs_its_terms():
 
 
 def test_the_gradient_matches_differences():
-    objective = jf.WeightedSum((1, jf.PriorDivergence(PRIOR)), (0.5, jf.MutualInformation()))
+    # The mapping jumps at a level that training left empty, and no slope adds up to a jump.
+    filled = jf.Prior(PRIOR.counts + jnp.eye(256, dtype=jnp.int32))
+    objective = jf.WeightedSum((1, jf.PriorDivergence(filled)), (0.5, jf.MutualInformation()))
 
     @jax.jit
     @jax.value_and_grad
@@ -88,6 +90,11 @@ def test_the_gradient_matches_differences():
     # The slope jumps as pixels change bins, so its integral needs many points.
     values, slopes = np.array([along(blend) for blend in np.linspace(0.2, 0.8, 601, dtype="f4")]).T
     assert np.trapezoid(slopes, dx=0.001) == pytest.approx(values[-1] - values[0], rel=0.1)
+
+
+def test_a_middle_on_an_empty_training_level_has_no_spike_in_its_slope():
+    slopes = jax.jacfwd(jf.match_smoothly)(jnp.float32([1, 2, 1]), jnp.float32([2, 0, 2]))
+    assert abs(slopes).max() < 1
 
 
 def test_pairs_with_other_windows_merge_into_one_ridge():

@@ -49,6 +49,8 @@ def match_smoothly(observed: Numbers, training: Numbers) -> Float[Array, " level
     learned /= jnp.maximum(learned.sum(), 1e-30)
     # The share of each training level that lies below each middle. Empty levels become steps.
     below = (middles[:, None] - (jnp.cumsum(learned) - learned)) / jnp.maximum(learned, 1e-7)
+    # A middle that lands on such a step would get a slope of ten million.
+    below = jnp.where(learned > 0, below, jax.lax.stop_gradient(below))
     return jnp.clip(jnp.clip(below, 0, 1).sum(1) - 0.5, 0, learned.size - 1)
 
 

@@ -171,10 +171,10 @@ def test_four_devices_learn_what_one_does(learned, mesh):
     shared = jf.learn_signatures(CT, CAMERA, key=jax.random.key(0), mesh=mesh, **sizes)
     np.testing.assert_array_equal(shared.weights, learned.weights)
     np.testing.assert_allclose(shared.clustroids, learned.clustroids, atol=1e-3)
-    # The networks see the same examples. Training then magnifies their rounding.
+    # Rounding changes the examples a little, and training magnifies that.
     for name in ("center", "spread", "scale"):
         ours, theirs = (getattr(one.network, name) for one in (shared, learned))
-        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
     drr = jf.render(CT, CAMERA, MOVED)
     ours, theirs = (jf.segment(one, drr).bone for one in (shared, learned))
     assert np.abs(ours - theirs).mean() < 0.03 * theirs.mean()

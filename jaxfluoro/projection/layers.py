@@ -57,11 +57,14 @@ class Layers(eqx.Module):
     ) -> Float[Array, "layers rows columns"]:
         """Each ray's path in brief. `grid` is any level of the same volume, prepared."""
         count, size = self.table.shape[1], grid.voxels.size
-        if self.voxels.size != count * size:
+        voxels = self.voxels
+        if voxels.size == count * (size - grid.reach):  # As version 0.1.0 saved them.
+            voxels = jnp.pad(voxels.reshape(count, -1), ((0, 0), (0, grid.reach))).ravel()
+        if voxels.size != count * size:
             raise ValueError("the layers were prepared from another volume than this one")
 
         def one(start: Array) -> Float[Array, "rows columns"]:
-            layer = grid._replace(voxels=self.voxels, offset=grid.offset + start)
+            layer = grid._replace(voxels=voxels, offset=grid.offset + start)
             return project(layer, camera, pose)
 
         return jax.lax.map(one, jnp.arange(count, dtype=jnp.int32) * size)

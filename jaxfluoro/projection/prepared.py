@@ -43,7 +43,10 @@ class Prepared(eqx.Module):
     def grid(self) -> Grid:
         """The finest level."""
         shape = bordered_shape(self.shapes[0])
-        return Grid(self.voxels, shape, self.grid_frames[0], max(self.shapes[0]), reach_of(shape))
+        voxels, reach = self.voxels, reach_of(shape)
+        if voxels.size == sum(math.prod(bordered_shape(level)) for level in self.shapes):
+            voxels = jnp.pad(voxels, (0, reach))  # Version 0.1.0 saved no zeros after the levels.
+        return Grid(voxels, shape, self.grid_frames[0], max(self.shapes[0]), reach)
 
     @property
     def volume(self) -> Volume:
@@ -75,7 +78,8 @@ class Prepared(eqx.Module):
     def coarsest(self) -> tuple[Float[Array, " n"], Float[Array, "n 3"]]:
         """The attenuation and the place in mm of each voxel of the coarsest level."""
         indices = np.indices(bordered_shape(self.shapes[-1]), np.float32).reshape(3, -1).T
-        values = self.voxels[-len(indices) - self.grid.reach : -self.grid.reach]
+        grid = self.grid
+        values = grid.voxels[-len(indices) - grid.reach : -grid.reach]
         return values, transform(self.grid_frames[-1], jnp.asarray(indices))
 
     def __repr__(self) -> str:

@@ -29,6 +29,8 @@ parts:
       - file: reference/api
       - file: reference/command-line
       - file: reference/dicom
+      - file: reference/xray-cameras
+      - file: reference/xray-pixels
       - file: reference/file-formats
       - file: reference/limits
       - file: reference/benchmarks

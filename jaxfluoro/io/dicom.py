@@ -3,6 +3,7 @@
 pydicom is imported on first use, so its types appear as `Any`.
 """
 
+import functools
 import math
 import tempfile
 from pathlib import Path
@@ -30,7 +31,11 @@ def is_dicom(path: Path) -> bool:
 
 
 class Frame:
-    """One frame of a DICOM file. Its tags are its own, else the shared ones, else the file's."""
+    """One frame of a DICOM file.
+
+    Its tags are those of its own functional groups or exposures, else the shared ones, else the
+    file's.
+    """
 
     def __init__(self, path: Path, dataset: Any, index: int = 0) -> None:
         self.path, self.dataset, self.index = path, dataset, index
@@ -42,19 +47,32 @@ class Frame:
             for element in group
             if element.VR == "SQ" and element.value and not element.tag.is_private
         ]
-        self.places = [*macros, dataset, *(dataset.get("ExposureSequence") or [])[:1]]
+        self.places = [*macros, dataset]
+
+    @functools.cached_property
+    def exposures(self) -> list[Any]:
+        """The items of an RT image's Exposure Sequence that made this frame.
+
+        There are several in a double exposure. An item that names no frame applies to all.
+        """
+        items = _value(self.dataset, "ExposureSequence") or []
+        named = [np.ravel(_value(item, "ReferencedFrameNumber") or []) for item in items]
+        own = [item for item, frames in zip(items, named, strict=True) if self.index + 1 in frames]
+        own += [item for item, frames in zip(items, named, strict=True) if not frames.size]
+        return own or (list(items) if _count(self.dataset) == 1 else [])
 
     def get(self, keyword: str) -> Any:
-        """A tag's value, or None if it is absent or empty."""
-        for place in self.places:
-            with decoding("DICOM"):  # pydicom parses a value when it is first asked for.
-                try:
-                    value = place.get(keyword)
-                except ValueError:  # A number that is none is as good as missing.
-                    continue
-            if value is not None and (isinstance(value, int | float) or len(value)):
-                return value
-        return None
+        """A tag's value, or None if it is absent or empty, or the frame's exposures disagree."""
+        first, *others = self.stated(keyword)
+        return first if all(other == first for other in others) else None
+
+    def stated(self, keyword: str) -> list[Any]:
+        """A tag's value in each of the frame's exposures that states it, else its one value."""
+        exposed = (_value(item, keyword) for item in self.exposures)
+        general = (_value(place, keyword) for place in self.places)
+        return [value for value in exposed if value is not None] or [
+            next((value for value in general if value is not None), None)
+        ]
 
     def words(self, keyword: str) -> list[str]:
         """A tag's values as upper-case text."""
@@ -172,3 +190,13 @@ def frames_of(path: Path, dataset: Any) -> list[Frame]:
 
 def _count(dataset: Any) -> int:
     return int(dataset.get("NumberOfFrames") or 1)
+
+
+def _value(place: Any, keyword: str) -> Any:
+    """A tag's value in a dataset or an item, or None if it is absent or empty."""
+    with decoding("DICOM"):  # pydicom parses a value when it is first asked for.
+        try:
+            value = place.get(keyword)
+        except ValueError:  # A number that is none is as good as missing.
+            return None
+    return value if value is not None and (isinstance(value, int | float) or len(value)) else None

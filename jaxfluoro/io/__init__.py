@@ -13,6 +13,7 @@ from .storage import load, save
 from .text import read_table as read_table
 from .volume import read_labels as read_labels
 from .volume import read_volume
+from .xray import open_run as open_run
 from .xray import read_run, read_xray
 
 __all__ = ["load", "read_run", "read_volume", "read_xray", "save"]

@@ -3,9 +3,11 @@
 pydicom is imported on first use, so its types appear as `Any`.
 """
 
-import functools
 import math
 import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +39,12 @@ class Frame:
     file's.
     """
 
-    def __init__(self, path: Path, dataset: Any, index: int = 0) -> None:
+    def __init__(
+        self, path: Path, dataset: Any, index: int = 0, exposures: list[Any] | None = None
+    ) -> None:
         self.path, self.dataset, self.index = path, dataset, index
+        #: The items of an RT image's Exposure Sequence that made this frame, often just one.
+        self.exposures = _exposures(dataset)[index] if exposures is None else exposures
         own = dataset.get("PerFrameFunctionalGroupsSequence") or []
         groups = [*own[index : index + 1], *(dataset.get("SharedFunctionalGroupsSequence") or [])]
         macros = [
@@ -49,30 +55,18 @@ class Frame:
         ]
         self.places = [*macros, dataset]
 
-    @functools.cached_property
-    def exposures(self) -> list[Any]:
-        """The items of an RT image's Exposure Sequence that made this frame.
-
-        There are several in a double exposure. An item that names no frame applies to all.
-        """
-        items = _value(self.dataset, "ExposureSequence") or []
-        named = [np.ravel(_value(item, "ReferencedFrameNumber") or []) for item in items]
-        own = [item for item, frames in zip(items, named, strict=True) if self.index + 1 in frames]
-        own += [item for item, frames in zip(items, named, strict=True) if not frames.size]
-        return own or (list(items) if _count(self.dataset) == 1 else [])
-
     def get(self, keyword: str) -> Any:
         """A tag's value, or None if it is absent or empty, or the frame's exposures disagree."""
         first, *others = self.stated(keyword)
         return first if all(other == first for other in others) else None
 
     def stated(self, keyword: str) -> list[Any]:
-        """A tag's value in each of the frame's exposures that states it, else its one value."""
-        exposed = (_value(item, keyword) for item in self.exposures)
-        general = (_value(place, keyword) for place in self.places)
-        return [value for value in exposed if value is not None] or [
-            next((value for value in general if value is not None), None)
-        ]
+        """A tag's value for each of the frame's exposures, or its one value, or `[None]`."""
+        found = (_value(place, keyword) for place in self.places)
+        general = next((value for value in found if value is not None), None)
+        own = (_value(item, keyword) for item in self.exposures)
+        values = (general if value is None else value for value in own)
+        return [value for value in values if value is not None] or [general]
 
     def words(self, keyword: str) -> list[str]:
         """A tag's values as upper-case text."""
@@ -111,13 +105,20 @@ class Frame:
     def pixels(self) -> Shaped[np.ndarray, "rows columns *samples"]:
         """The stored values, before any rescaling or inversion."""
         from pydicom import uid
-        from pydicom.pixels.utils import pixel_array
+        from pydicom.pixels import get_decoder
+        from pydicom.pixels.utils import as_pixel_options, pixel_array
 
-        with decoding("DICOM that can be decoded"):
+        with (
+            decoding("DICOM that can be decoded"),
+            _pixels_on_disk(self.path, self.dataset) as file,
+        ):
             syntax = self.dataset.file_meta.TransferSyntaxUID
             if syntax.is_compressed and syntax != uid.RLELossless:
-                return self._decompress()
-            return pixel_array(self.dataset, index=self.index)
+                return self._decompress(file or self.dataset.PixelData)
+            if file is None:
+                return pixel_array(self.dataset, index=self.index)
+            options = as_pixel_options(self.dataset, pixel_keyword="PixelData")
+            return get_decoder(syntax).as_array(file, index=self.index, **options)[0]
 
     def padding(self) -> tuple[float, float] | None:
         """The least and the greatest stored value that stand for no data."""
@@ -129,7 +130,7 @@ class Frame:
             ends = [end - 2**16 if end >= 2**15 else end for end in ends]
         return min(ends), max(ends)
 
-    def _decompress(self) -> Shaped[np.ndarray, "rows columns *samples"]:
+    def _decompress(self, data: Any) -> Shaped[np.ndarray, "rows columns *samples"]:
         """Decode with SimpleITK, from a copy that has this frame and no tag that it would apply."""
         import pydicom
         import SimpleITK as sitk
@@ -140,7 +141,7 @@ class Frame:
         bare.update({keyword: source.get(keyword) for keyword in _LAYOUT if keyword in source})
         bare.PhotometricInterpretation = self.word("PhotometricInterpretation").replace("E1", "E2")
         bare.SOPClassUID, bare.SOPInstanceUID = uid.SecondaryCaptureImageStorage, "2.25.1"
-        frame = encaps.get_frame(source.PixelData, self.index, number_of_frames=_count(source))
+        frame = encaps.get_frame(data, self.index, number_of_frames=_count(source))
         bare.add_new("PixelData", "OB", encaps.encapsulate([frame]))
         bare.file_meta = pydicom.FileMetaDataset()
         bare.file_meta.TransferSyntaxUID = source.file_meta.TransferSyntaxUID
@@ -185,11 +186,49 @@ def frames_of(path: Path, dataset: Any) -> list[Frame]:
             f"of {MAX_FRAMES} frames or 2^31 pixels"
         )
     with decoding("a DICOM image"):
-        return [Frame(path, dataset, index) for index in range(count)]
+        exposures = _exposures(dataset)
+        return [Frame(path, dataset, index, exposures[index]) for index in range(count)]
+
+
+@contextmanager
+def _pixels_on_disk(path: Path, dataset: Any) -> Iterator[Any]:
+    """The file, open at its pixels, so that one frame of several can be read without the rest.
+
+    It is None where pydicom must hold them all, or has a fault in their length to report.
+    """
+    from pydicom.pixels.utils import get_expected_length
+
+    syntax = dataset.file_meta.TransferSyntaxUID
+    element = dataset.get_item("PixelData", keep_deferred=True)
+    is_seekable = element is not None and element.value is None and _count(dataset) > 1
+    is_seekable = is_seekable and syntax.is_little_endian and not syntax.is_deflated
+    if is_seekable and not syntax.is_compressed:
+        room = path.stat().st_size - element.value_tell
+        is_seekable = get_expected_length(dataset) <= element.length <= room
+    if not is_seekable:
+        yield None
+        return
+    with path.open("rb") as file:
+        file.seek(element.value_tell)
+        yield file
 
 
 def _count(dataset: Any) -> int:
     return int(dataset.get("NumberOfFrames") or 1)
+
+
+def _exposures(dataset: Any) -> dict[int, list[Any]]:
+    """The items of the Exposure Sequence by frame. One that names no frame applies to all."""
+    by_frame, unnamed = defaultdict(list), []
+    for item in _value(dataset, "ExposureSequence") or []:
+        numbers = np.ravel(_value(item, "ReferencedFrameNumber") or [])
+        for number in numbers:
+            by_frame[int(number) - 1].append(item)
+        if not numbers.size:
+            unnamed.append(item)
+    if by_frame and _count(dataset) == 1 and 0 not in by_frame:  # A frame taken out of a run.
+        unnamed = list(dataset.ExposureSequence)
+    return defaultdict(lambda: unnamed, {n: own + unnamed for n, own in by_frame.items()})
 
 
 def _value(place: Any, keyword: str) -> Any:

@@ -9,9 +9,10 @@ from jaxtyping import Float
 
 from ..geometry.camera import Camera
 from ..geometry.pose import Pose
+from .cells import read_text
 from .files import PathLike, decoding, existing, naming, replacing
 from .storage import load
-from .text import read_rows, read_table, read_text
+from .text import read_rows, read_table
 
 ITK_SUFFIXES = (".tfm", ".h5", ".mat")
 

@@ -1,117 +1,122 @@
 """The one reader of the tables of numbers that people type or export: matrices and point lists."""
 
-import csv
-import json
+import itertools
 import re
 import statistics
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
-from .files import PathLike, existing, naming
+from .cells import Line, is_number, numeric_cells, read_text, split_lines, to_numbers
+from .files import PathLike, naming
+from .headers import Header, find_header
+from .markups import is_markups, parse_markups
 
-#: The largest text file that is read, in bytes.
-MAX_TEXT = 2**24
-_NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-# A formula's error, and an accountant's negative number.
-_SPREADSHEET = re.compile(
-    r"#(DIV/0|N/A|VALUE|REF|NAME|NUM|NULL)\b|(?<![^,;\t\r\n\"])\(\d+\.?\d*\)(?=\"?([,;\t\r\n]|$))"
+# The names under which a spreadsheet sums up the rows above.
+_SUMMARY = re.compile(
+    r"((grand|sub|column|overall)\W*)?(totals?|totale|sum|summe|gesamt|somme|suma|mean|average|avg"
+    r"|mittelwert|moyenne|median|count|rms|st(andar)?d?\W*dev(iation)?|std)(\W+(all|of\b.*|\d+))?\W*",
+    re.IGNORECASE,
 )
-_PLAIN = str.maketrans("\u2212\u00a0[](){}", "- " + " " * 6)
-
-
-def read_text(path: PathLike) -> str:
-    """A small text file, in UTF-8 or UTF-16."""
-    path = existing(path)
-    with path.open("rb") as file:
-        data = file.read(MAX_TEXT + 1)
-    if len(data) > MAX_TEXT:
-        raise ValueError(f"{path}: the file is past the limit of 16 MiB for text")
-    return data.decode(json.detect_encoding(data), errors="replace")
+_EXTREME = re.compile(r"(min|max)(imum)?\W*|sd", re.IGNORECASE)
 
 
 def read_table(path: PathLike, names: Sequence[str] = ()) -> Float[np.ndarray, "rows columns"]:
     """Read a matrix or a list of points, with one row a line.
 
     Numbers may be separated by spaces, tabs, commas, semicolons or bars. Brackets, blank lines,
-    titles, `#` comments and a name before each row are skipped. `names` are the columns to expect;
-    a header line that has them in another order is followed.
+    titles, `#` comments, a name beside each row, and rows such as `Total` are skipped. A file of
+    3D Slicer's markups gives its points, as `read_points` does.
+
+    Args:
+        path: The file.
+        names: The columns to return, such as `("x", "y", "z", "column", "row")`. They are found by
+            the header's names, and other columns are left out. Without a header, they are all the
+            file's columns, in this order, after an optional column that counts the rows.
     """
-    rows = read_rows(path)
-    columns = len(names) or statistics.mode(len(row) for row in reversed(rows.values()))
-    for line, row in rows.items():
-        if len(row) != columns:
-            raise ValueError(f"{path}: line {line} has {len(row)} numbers, not {columns}")
-    table = np.array(list(rows.values()))
-    for line in read_text(path).lower().splitlines()[: min(rows) - 1]:
-        words = [word for word in re.findall(r"[a-z]+", line) if word in names]
-        if names and sorted(words) == sorted(names):
-            return table[:, [words.index(name) for name in names]]
-    return table
+    text = read_text(path)
+    with naming(path):
+        if not is_markups(Path(path).name, text):
+            return parse_table(text, names)[0]
+        if missing := [name for name in names if name.lower() not in ("x", "y", "z")]:
+            raise ValueError(f"Slicer's markups hold x, y and z, but not {' or '.join(missing)}")
+        return parse_markups(text)[:, ["xyz".index(name.lower()) for name in names or "xyz"]]
 
 
 def read_rows(path: PathLike) -> dict[int, list[float]]:
     """The numbers on each line that has any, by line number."""
     text = read_text(path)
     with naming(path):
-        if found := _SPREADSHEET.search(text):
-            line = len(text[: found.end()].splitlines())
-            raise ValueError(f"line {line}: {found[0].strip(',;')!r} is not a plain number")
-        text = text.translate(_PLAIN)
-        lines = [re.sub(r"(^|\s)#(\s.*|$)|^\W*#.*", "", line) for line in text.splitlines()]
-        cells = {number: _cells(line) for number, line in enumerate(lines, 1)}
-        rows = {number: row for number in cells if (row := _numeric(cells[number], number))}
-        if not rows:
-            raise ValueError("the file holds no rows of numbers")
-        _check_commas(rows)
-        numbers = {n: [float(cell.replace(",", ".")) for cell in row] for n, row in rows.items()}
-        for line, row in numbers.items():
-            if not np.isfinite(row).all():
-                raise ValueError(f"line {line} holds NaN or infinite values")
-    return numbers
+        rows = {line.number: numeric_cells(line) for line in split_lines(text)}
+        return to_numbers({number: row for number, row in rows.items() if row})
 
 
-def _cells(line: str) -> list[str]:
-    line = line.strip(" \t,;|")
-    if len(line) > 10_000:
-        raise ValueError("the file is not a table of numbers: it has a line past 10,000 characters")
-    marks = [mark for mark in ";|\t" if mark in line]
-    # Between numbers that spaces set apart, a comma is a decimal one: "1,5 2,5".
-    if not marks and "," in line and not all(map(_NUMBER.fullmatch, line.split()[1:] or [""])):
-        marks = [","]
-    elif not marks and ", " in line:
-        marks = [","]
-    cells = next(csv.reader([line], delimiter=(marks or " ")[0], skipinitialspace=True), [])
-    found = []
-    for cell in cells:
-        parts = [part.strip(",") for part in cell.split()]
-        found += parts if parts and all(map(_NUMBER.fullmatch, parts)) else [cell.strip()]
-    # Tabs may line columns up, so only the other marks can leave a cell empty.
-    return [cell for cell in found if cell or marks != ["\t"]]
-
-
-def _numeric(cells: Sequence[str], line: int) -> list[str]:
-    """The numbers of a row, without the names around them. A title has none."""
-    places = [place for place, cell in enumerate(cells) if _NUMBER.fullmatch(cell)]
-    is_prose = 1 not in np.diff(places) and (len(places) == 1 or 2 * len(places) < len(cells))
-    if not places or (places[0] > 0 and is_prose):
-        return []
-    row = list(cells[places[0] : places[-1] + 1])
-    for cell in row:
-        if not _NUMBER.fullmatch(cell):
-            raise ValueError(f"line {line}: {cell[:40]!r} is not a number")
-    return row
-
-
-def _check_commas(rows: dict[int, list[str]]) -> None:
-    """Refuse commas that could as well group thousands."""
-    commas = [(line, cell) for line, row in rows.items() for cell in row if "," in cell]
-    has_points = any("." in cell for row in rows.values() for cell in row)
-    if commas and (has_points or all(_GROUPED.fullmatch(cell) for _, cell in commas)):
-        line, cell = commas[0]
+def parse_table(
+    text: str, names: Sequence[str]
+) -> tuple[Float[np.ndarray, "rows columns"], Header | None]:
+    """The table of `read_table`, and the header that placed its columns, if one did."""
+    lines = _without_summaries(split_lines(text))
+    # A title may hold a few numbers, such as a date, but not as many as a row.
+    above = itertools.takewhile(lambda line: len(numeric_cells(line)) < len(names), lines)
+    if header := find_header(list(above), names):
+        body = _rows([line for line in lines if line.number > header.line.number], header.line)
+        rows = to_numbers({line.number: header.pick(line, i) for i, line in enumerate(body)})
+        table = np.array(list(rows.values())) * header.factors
+    else:
+        rows = to_numbers({line.number: numeric_cells(line) for line in _rows(lines, None)})
+        table = _by_position(rows, len(names))
+    is_sum = len(table) > 3 and np.allclose(table[:-1].sum(0), table[-1], rtol=1e-6, atol=0)
+    if names and is_sum and np.count_nonzero(table[-1]) > 2:
         raise ValueError(
-            f"line {line}: the comma in {cell!r} could be a decimal mark or a separator; "
-            "write decimals with a point, and thousands with no mark"
+            f"line {max(rows)} is the sum of the rows above; delete it, or name it Total"
         )
+    return table, header
+
+
+def _without_summaries(lines: list[Line]) -> list[Line]:
+    """The lines, less those such as "Total" and "Mean" that follow rows of numbers."""
+    names = [next(cell for cell in line.cells if cell) for line in lines]
+    first = next((line.number for line in lines if numeric_cells(line)), 0)
+    # Min and Max are fair names for points, so they count only beside other summaries.
+    has_summary = any(map(_SUMMARY.fullmatch, names))
+    return [
+        line
+        for line, name in zip(lines, names, strict=True)
+        if line.number <= first
+        or not (_SUMMARY.fullmatch(name) or (has_summary and _EXTREME.fullmatch(name)))
+    ]
+
+
+def _rows(lines: list[Line], header: Line | None) -> list[Line]:
+    """The lines that are rows. One that is laid out like a row may not pass for a title."""
+    rows: list[Line] = []
+    for line in lines:
+        model = header or (rows[-1] if rows else None)
+        is_alike = (
+            model is not None
+            and line.delimiter == model.delimiter != " "
+            and len(line.cells) == len(model.cells) > 2
+        )
+        if numeric_cells(line):
+            rows.append(line)
+        elif is_alike and not line.is_comment and any(map(is_number, line.cells)):
+            if header is None:
+                raise ValueError(f"line {line.number} lacks some of its numbers")
+            rows.append(line)
+    return rows
+
+
+def _by_position(rows: dict[int, list[float]], count: int) -> Float[np.ndarray, "rows columns"]:
+    """The rows, which must have `count` numbers each, or with a count of 0 all as many."""
+    firsts = [row[0] for row in rows.values()]
+    is_counted = len(rows) > 1 and firsts[0] in (0, 1) and (np.diff(firsts) == 1).all()
+    if count and is_counted and all(len(row) == count + 1 for row in rows.values()):
+        return np.array(list(rows.values()))[:, 1:]
+    expected = count or statistics.mode(len(row) for row in reversed(rows.values()))
+    for number, row in rows.items():
+        if len(row) != expected:
+            hint = "; a header line can say which columns to read" * (0 < count < len(row))
+            raise ValueError(f"line {number} has {len(row)} numbers, not {expected}{hint}")
+    return np.array(list(rows.values()))

@@ -13,18 +13,38 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import io
-from ..geometry.camera import Camera
 from ..geometry.pose import Pose
 from ..geometry.volume import Volume
-from ..geometry.xray import Xray
-from ..io.pixels import ENCODINGS
 from ..registration.result import Result
+from .outputs import check_outputs as check_outputs
+from .outputs import check_suffix as check_suffix
+from .views import add_camera as add_camera
+from .views import add_xrays as add_xrays
+from .views import camera_from as camera_from
+from .views import runs_from as runs_from
+from .views import xrays_from as xrays_from
 
-_CARM = ("sdd", "sod", "spacing", "primary", "secondary", "isocenter")
+#: The formats that a figure can be written in.
+FIGURE_SUFFIXES = (".png", ".jpg", ".pdf", ".svg")
+
+
+class _Once(argparse.Action):
+    """Store an option's value. argparse's own action would drop all but the last of several."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        seen = vars(namespace).setdefault("_seen", set())
+        if self.dest in seen and values != getattr(namespace, self.dest):
+            raise argparse.ArgumentError(self, "give it only once")
+        seen.add(self.dest)
+        setattr(namespace, self.dest, values)
 
 
 class Parser(argparse.ArgumentParser):
-    """A parser whose errors take one line."""
+    """A parser whose errors take one line, and which refuses two values for one option."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.register("action", None, _Once)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
@@ -58,8 +78,8 @@ def say(kind: str, message: object) -> None:
     print(f"jaxfluoro: {kind}: {line}", file=sys.stderr)
 
 
-def add_volume(parser: argparse.ArgumentParser) -> None:
-    """Add the positional VOLUME, and the options for reading it."""
+def add_volume(parser: argparse.ArgumentParser, labeled: bool = True) -> None:
+    """Add the positional VOLUME and its options. A command with `--labels` is `labeled`."""
     parser.add_argument(
         "volume", type=Path, help="a CT: DICOM folder, NIfTI, NRRD, MetaImage, TIFF"
     )
@@ -67,11 +87,16 @@ def add_volume(parser: argparse.ArgumentParser) -> None:
     add("--unit", help="hu, hu+1024 or attenuation (default: told from the file)")
     add("--series", help="the series' number or UID, in a DICOM folder with several")
     add("--voxel-size", type=float, nargs=3, metavar=("X", "Y", "Z"), help="mm, for TIFF and .npy")
-    add("--label-map", type=Path, metavar="FILE", help="a label map, on any grid")
+    about = "a label map, on any grid, for --labels" if labeled else argparse.SUPPRESS
+    add("--label-map", type=Path, metavar="FILE", help=about)
 
 
 def volume_from(arguments: argparse.Namespace) -> Volume:
     """The volume of `add_volume`."""
+    if arguments.label_map is not None and not getattr(arguments, "labels", None):
+        if "labels" in arguments:
+            raise ValueError("--label-map is used only for --labels; choose some, or leave it out")
+        raise ValueError("this command uses the whole volume, so it takes no --label-map")
     return io.read_volume(
         arguments.volume,
         unit=arguments.unit,
@@ -79,90 +104,6 @@ def volume_from(arguments: argparse.Namespace) -> Volume:
         spacing=arguments.voxel_size,
         labels=arguments.label_map,
     )
-
-
-def add_xrays(parser: argparse.ArgumentParser, nargs: str | int = "+") -> None:
-    """Add the positional XRAY files, and the options for their pixels and cameras."""
-    parser.add_argument(
-        "xrays", type=Path, nargs=nargs, metavar="xray", help="DICOM, PNG, JPEG or TIFF"
-    )
-    add = parser.add_argument_group("reading the X-rays").add_argument
-    add("--camera", type=Path, action="append", metavar="FILE", help="once, or once for each X-ray")
-    add("--frame", type=int, action="append", help="of a run, from 0; once, or once for each X-ray")
-    add(
-        "--mask-frame",
-        type=lambda text: None if text == "none" else text if text == "header" else int(text),
-        default="header",
-        metavar="FRAME",
-        help="the frame to subtract, or none (default: as the header says)",
-    )
-    add("--encoding", choices=ENCODINGS, help="default: the header's; intensity for a picture")
-    told = "the header's"
-    _add_carm(add, told, told, told, told, "0 0 0")
-    add("--orientation", metavar="LF", help="the patient's directions to the right and down")
-    add("--position", metavar="HFS", help="how the patient lies, for an RT image")
-
-
-def xrays_from(arguments: argparse.Namespace) -> list[Xray]:
-    """The X-rays of `add_xrays`, one from each file."""
-    cameras, frames = _for_each(arguments, "camera"), _for_each(arguments, "frame")
-    return [
-        io.read_xray(path, camera, frame=frame, **_reading(arguments))
-        for path, camera, frame in zip(arguments.xrays, cameras, frames, strict=True)
-    ]
-
-
-def runs_from(arguments: argparse.Namespace) -> list[list[Xray]]:
-    """All frames of each file of `add_xrays`, or those of `--frame`."""
-    return [
-        io.read_run(path, camera, frames=arguments.frame, **_reading(arguments))
-        for path, camera in zip(arguments.xrays, _for_each(arguments, "camera"), strict=True)
-    ]
-
-
-def check_outputs(arguments: argparse.Namespace, *names: str) -> None:
-    """Before any work, refuse the outputs of these options if they would overwrite an input."""
-    paths = [
-        (name, path)
-        for name, value in vars(arguments).items()
-        for path in (value if isinstance(value, list) else [value])
-        if isinstance(path, Path)
-    ]
-    for name, path in paths:
-        if name in names:
-            if sum(other.resolve() == path.resolve() for _, other in paths) > 1:
-                raise ValueError(f"{path} would be overwritten; give --{name} another name")
-            if not path.resolve().parent.is_dir():
-                raise FileNotFoundError(f"{path}: the folder to write into does not exist")
-
-
-def check_suffix(path: Path | None, *suffixes: str) -> None:
-    """Before any work, refuse an output in a format that cannot be written."""
-    if path is not None and path.suffix.lower() not in suffixes:
-        raise ValueError(f"{path}: the name must end in {' or '.join(suffixes)}")
-
-
-def add_camera(parser: argparse.ArgumentParser) -> None:
-    """Add the options for a view that no X-ray gives: a camera file, or a C-arm."""
-    add = parser.add_argument_group("the view").add_argument
-    add("--camera", type=Path, metavar="FILE", help="JSON or a 3x4 matrix, in place of a C-arm")
-    add("--shape", type=int, nargs=2, metavar=("ROWS", "COLUMNS"), help="default: 256 256")
-    _add_carm(add, "1100", "750", "a 300 mm detector", "0", "the volume's center")
-
-
-def camera_from(arguments: argparse.Namespace, volume: Volume, pose: Pose | None = None) -> Camera:
-    """The camera of `add_camera`."""
-    given = _carm_from(arguments)
-    shape = arguments.shape and tuple(arguments.shape)
-    if arguments.camera is not None:
-        if given:
-            raise ValueError(f"--camera gives the whole view, so it takes no --{next(iter(given))}")
-        camera = io.read_camera(arguments.camera, shape)
-        return camera if shape in (None, camera.shape) else camera.resize(shape)
-    shape = shape or (256, 256)
-    center = volume.center if pose is None else pose.apply(volume.center)
-    usual = {"sdd": 1100, "sod": 750, "spacing": 300 / max(*shape, 1), "isocenter": center}
-    return Camera.carm(shape=shape, **(usual | given))
 
 
 def add_pose(parser: argparse.ArgumentParser, purpose: str, flag: str = "--pose") -> None:
@@ -185,45 +126,3 @@ def notes_of(result: Result) -> dict[str, Any]:
         values = np.asarray(getattr(result, name), float)
         notes[name] = values.tolist() if np.isfinite(values).all() else None  # JSON has no NaN.
     return notes
-
-
-def _add_carm(add: Any, sdd: str, sod: str, spacing: str, angle: str, isocenter: str) -> None:
-    """The options of `Camera.carm`; the arguments describe their defaults."""
-    add("--sdd", type=float, metavar="MM", help=f"source to detector (default: {sdd})")
-    add("--sod", type=float, metavar="MM", help=f"source to isocenter (default: {sod})")
-    add(
-        "--spacing",
-        type=lambda text: [float(part) for part in text.split("x")],
-        metavar="MM",
-        help=f"between pixels, such as 0.3, or 0.3x0.4 for rows x columns (default: {spacing})",
-    )
-    add("--primary", type=float, metavar="DEGREES", help=f"LAO is positive (default: {angle})")
-    add(
-        "--secondary", type=float, metavar="DEGREES", help=f"cranial is positive (default: {angle})"
-    )
-    add(
-        "--isocenter",
-        type=float,
-        nargs=3,
-        metavar=("X", "Y", "Z"),
-        help=f"in LPS mm (default: {isocenter})",
-    )
-
-
-def _carm_from(arguments: argparse.Namespace) -> dict[str, Any]:
-    given = {name: value for name in _CARM if (value := getattr(arguments, name)) is not None}
-    if len(given.get("spacing", ())) == 1:
-        given["spacing"] = given["spacing"][0]
-    return given
-
-
-def _for_each(arguments: argparse.Namespace, name: str) -> list[Any]:
-    values, count = getattr(arguments, name) or [None], len(arguments.xrays)
-    if len(values) not in (1, count):
-        raise ValueError(f"--{name} is given {len(values)} times for {count} X-rays")
-    return values * (count // len(values))
-
-
-def _reading(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = ("mask_frame", "encoding", "orientation", "position")
-    return {name: getattr(arguments, name) for name in names} | _carm_from(arguments)

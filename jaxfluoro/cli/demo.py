@@ -33,7 +33,7 @@ def add_commands(subparsers: Any) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """Simulate, register, draw, and print the error."""
     common.check_outputs(arguments, "output")
-    common.check_suffix(arguments.output, ".png", ".jpg", ".pdf", ".svg")
+    common.check_suffix(arguments.output, *common.FIGURE_SUFFIXES)
     print("Simulating two X-rays of a lumbar phantom ...", flush=True)
     ct = prepare(phantoms.lumbar())
     truth, start = Pose.from_euler((4, -3, 5), (9, -7, 10)), Pose.identity()

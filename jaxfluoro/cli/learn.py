@@ -15,7 +15,7 @@ def add_commands(subparsers: Any) -> None:
     """Add `learn`."""
     about = "learn a CT's signatures from about one viewpoint, for `segment`"
     parser = common.add_command(subparsers, "learn", about, run)
-    common.add_volume(parser)
+    common.add_volume(parser, labeled=False)
     parser.add_argument(
         "-o", "--output", type=Path, default=Path("signatures.npz"), help="default: %(default)s"
     )

@@ -11,6 +11,7 @@ import numpy as np
 from .. import io, plot
 from ..geometry.pose import Pose
 from ..geometry.xray import Xray
+from ..io.given import Given
 from ..io.poses import ITK_SUFFIXES
 from ..io.xray import world_of
 from ..plot.common import panels, write_figure
@@ -21,6 +22,7 @@ from ..registration.starts import Search
 from . import common
 from .method import add_method, method_from
 from .programs import run_kept
+from .views import reading_from
 
 # The header's angles are right to within how the patient lies, but the table may be anywhere.
 _FROM_HEADER = Search(degrees=25, mm=100)
@@ -56,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     """Register and write. The exit status is 1 if the pose cannot be trusted."""
     common.check_outputs(arguments, "output", "overlay", "transform")
     common.check_suffix(arguments.output, ".json")
-    common.check_suffix(arguments.overlay, ".png", ".jpg", ".pdf", ".svg")
+    common.check_suffix(arguments.overlay, *common.FIGURE_SUFFIXES)
     common.check_suffix(arguments.transform, *ITK_SUFFIXES)
     start, xrays = common.pose_from(arguments), common.xrays_from(arguments)
     for path, xray in zip(arguments.xrays, xrays, strict=True):
@@ -95,7 +97,7 @@ def _register(
     target, radius = checked_region(arguments.target, arguments.radius)
     options = {"target": target, "radius": radius} | method_from(arguments, ready, xrays)
     find = functools.partial(run_kept, register, ready, xrays, **options)
-    is_guessed = start is None and arguments.camera is None
+    is_guessed = start is None and "camera" not in reading_from(arguments)[0]
     if is_guessed:
         start = _header_start(arguments, ready, xrays[0])
     if start is None and (arguments.no_search or arguments.search):
@@ -114,13 +116,15 @@ def _register(
 
 def _header_start(arguments: argparse.Namespace, ready: Prepared, xray: Xray) -> Pose:
     """The volume unturned, with its center, or the target, where the header has the patient."""
-    world = world_of(arguments.xrays[0])
+    options = reading_from(arguments)[0]
+    given = {name: options[name] for name in Given._fields if name in options}
+    world = world_of(arguments.xrays[0], **given)
     if world == "volume":
         return Pose.identity()
     corners = np.asarray(ready.corners)
     center = np.array(arguments.target or corners.mean(0))
-    place = np.array(arguments.isocenter or (0.0, 0.0, 0.0))
-    if world == "table" and arguments.sod is None:
+    place = np.array(given.get("isocenter", (0.0, 0.0, 0.0)))
+    if world == "table":
         beam = np.asarray(xray.require_camera().direction)
         place = place - beam * ((corners - center) @ beam).max()
     return Pose.from_euler((0, 0, 0), place - center)

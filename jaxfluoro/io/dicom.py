@@ -105,7 +105,7 @@ class Frame:
     def pixels(self) -> Shaped[np.ndarray, "rows columns *samples"]:
         """The stored values, before any rescaling or inversion."""
         from pydicom import uid
-        from pydicom.pixels import get_decoder
+        from pydicom.pixels.decoders.base import get_decoder
         from pydicom.pixels.utils import as_pixel_options, pixel_array
 
         with (
@@ -199,8 +199,8 @@ def _pixels_on_disk(path: Path, dataset: Any) -> Iterator[Any]:
     from pydicom.pixels.utils import get_expected_length
 
     syntax = dataset.file_meta.TransferSyntaxUID
-    element = dataset.get_item("PixelData", keep_deferred=True)
-    is_seekable = element is not None and element.value is None and _count(dataset) > 1
+    element: Any = dataset.get_item("PixelData", keep_deferred=True)
+    is_seekable = _count(dataset) > 1 and "PixelData" in dataset and element.value is None
     is_seekable = is_seekable and syntax.is_little_endian and not syntax.is_deflated
     if is_seekable and not syntax.is_compressed:
         room = path.stat().st_size - element.value_tell

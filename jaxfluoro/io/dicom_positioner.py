@@ -52,10 +52,12 @@ def view_of(frame: Frame, given: Given, is_alone: bool) -> tuple[View | None, di
     kind = positioner_of(frame)
     if kind == "MAMMOGRAPHIC" and given.primary is None and given.secondary is None:
         return _mammographic(frame)
-    stated = [frame.number(f"Positioner{n}Angle") if kind == "CARM" else None for n in _NAMES]
+    stated: list[Any] = [None, None]
+    if kind == "CARM":
+        stated[:] = (frame.number(f"Positioner{name}Angle") for name in _NAMES)
     is_named_view = stated[0] is None and frame.word("ViewPosition") in _VIEWS
     if is_named_view:
-        stated = [_VIEWS[frame.word("ViewPosition")], stated[1] or 0.0]
+        stated[:] = _VIEWS[frame.word("ViewPosition")], stated[1] or 0.0
     tilt = frame.number("ColumnAngulationPatient")
     is_tilted = bool(tilt or frame.number("ColumnAngulation"))
     is_tilted &= frame.word("PositionerType") in ("COLUMN", "")

@@ -15,7 +15,7 @@ from .dicom_camera import camera_of, differ_in
 from .dicom_pixels import mask_frames, pixels_of
 from .files import PathLike, naming
 from .given import Given
-from .images import from_note, note_of
+from .images import from_note, is_note, note_of
 from .pictures import count_pages, read_picture
 from .pixels import line_integrals, subtracted
 from .poses import read_camera
@@ -41,8 +41,13 @@ def frames_in(path: Path) -> list[Frame]:
     return frames
 
 
+def is_written(path: Path) -> bool:
+    """Whether `write_image` wrote this file."""
+    return is_note(note_of(frames_in(path)[0]) if is_dicom(path) else read_picture(path, 0)[1])
+
+
 @final
-class Run(Sequence[Xray]):
+class Run(Sequence):  # With [Xray], a check of its type at run time would decode a frame.
     """Some frames of a file, at first all. It keeps the header, and no pixels but mask frames."""
 
     def __init__(
@@ -107,7 +112,7 @@ class Run(Sequence[Xray]):
         return run
 
     def usual_frame(self) -> int:
-        """The first frame, but in a subtracted run, where that is blank, the one with most in it."""
+        """The first frame, but in a subtracted run the one with most contrast."""
         choices = [number for number in range(len(self._frames)) if self._subtrahends(number)]
         return max(choices, key=lambda n: np.std(np.asarray(self._image(n).image)), default=0)
 

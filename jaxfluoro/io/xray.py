@@ -6,13 +6,10 @@ from typing import Any, Literal
 from ..geometry.camera import Camera
 from ..geometry.checks import Numbers
 from ..geometry.xray import Xray
-from .dicom import is_dicom
 from .dicom_camera import World, origin_of
 from .files import PathLike, existing, naming
 from .given import Given
-from .images import is_note, note_of
-from .pictures import read_picture
-from .run import Run, frames_in
+from .run import Run, frames_in, is_written
 
 
 def read_xray(
@@ -72,11 +69,12 @@ def open_run(
     mask_frame: int | Literal["header"] | None = "header",
     encoding: str | None = None,
     **geometry: Any,
-) -> Sequence[Xray]:
+) -> Run:
     """Open all frames of a file, or the chosen `frames`, without reading their pixels.
 
-    A frame is decoded each time that it is indexed or iterated over, so a long run need not fit in
-    memory, and the file must stay in place. The other arguments are those of `read_xray`.
+    The result is a `Sequence[Xray]` that decodes a frame each time that it is indexed, so a long
+    run need not fit in memory. The file must stay in place. The other arguments are those of
+    `read_xray`.
     """
     with naming(existing(path)):
         return Run(existing(path), camera, mask_frame, encoding, Given(**geometry)).choose(frames)
@@ -106,6 +104,6 @@ def world_of(path: PathLike, **geometry: Any) -> World:
     of this package and in an RT image whose isocenter is placed.
     """
     path, given = existing(path), Given(**geometry)
-    frame = frames_in(path)[0]
-    note = note_of(frame) if is_dicom(path) else read_picture(path, 0)[1]
-    return "volume" if is_note(note) and not given.names else origin_of(frame, given)
+    if not given.names and is_written(path):
+        return "volume"
+    return origin_of(frames_in(path)[0], given)

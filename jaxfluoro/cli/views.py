@@ -1,0 +1,174 @@
+"""The options for X-rays and cameras. Each `add_X(parser)` has an `X_from(arguments)`."""
+
+import argparse
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .. import io
+from ..geometry.camera import Camera
+from ..geometry.pose import Pose
+from ..geometry.volume import Volume
+from ..geometry.xray import Xray
+from ..io.dicom_camera import differ_in
+from ..io.files import existing, naming
+from ..io.given import Given
+from ..io.pixels import ENCODINGS
+from ..io.run import Run, frames_in
+
+_CARM = ("sdd", "sod", "spacing", "primary", "secondary", "isocenter")
+# The value that leaves an option out for one of several X-rays.
+_HEADER = "header"
+
+
+def add_xrays(parser: argparse.ArgumentParser, nargs: str | int = "+") -> None:
+    """Add the positional XRAY files, and the options for their pixels and cameras."""
+    parser.add_argument(
+        "xrays", type=Path, nargs=nargs, metavar="xray", help="DICOM, PNG, JPEG or TIFF"
+    )
+    about = (
+        "Give each option once for all X-rays, or once for each, in their order. "
+        f"In place of one value, '{_HEADER}' leaves that X-ray as its file has it."
+    )
+    group = parser.add_argument_group("reading the X-rays", about if nargs != 1 else None)
+
+    def add(flag: str, type: Callable[[str], Any] = str, **options: Any) -> None:
+        @functools.wraps(type, updated=())  # argparse's errors name the type.
+        def parse(text: str) -> Any:
+            return text if text == _HEADER else type(text)
+
+        group.add_argument(flag, type=parse, action="append", **options)
+
+    add("--camera", type=Path, metavar="FILE", help="a camera file, in place of the header's")
+    add("--frame", type=int, help="of a run, from 0; track follows all that are given, in each run")
+    add(
+        "--mask-frame",
+        type=_frame_or_none,
+        metavar="FRAME",
+        help="the frame to subtract, or none (default: as the header says)",
+    )
+    add(
+        "--encoding",
+        choices=[*ENCODINGS, _HEADER],
+        help="default: the header's; intensity for a picture",
+    )
+    told = "the header's"
+    _add_carm(add, told, told, told, told, "an RT image's, else 0 0 0")
+    add("--orientation", metavar="LF", help="the patient's directions to the right and down")
+    add("--position", metavar="HFS", help="how the patient lies, for an RT image or Enhanced XA")
+    add("--gantry", type=float, metavar="DEGREES", help="an RT image's, in place of --primary")
+
+
+def xrays_from(arguments: argparse.Namespace) -> list[Xray]:
+    """The X-rays of `add_xrays`, one from each file."""
+    xrays = []
+    for path, options, frame in zip(
+        arguments.xrays, reading_from(arguments), _for_each(arguments, "frame"), strict=True
+    ):
+        xrays.append(io.read_xray(path, frame=None if frame == _HEADER else frame, **options))
+        if xrays[-1].camera is None and set(options) & set(Given._fields):
+            raise ValueError(f"{path}: the X-ray has no camera: {xrays[-1].missing}")
+    return xrays
+
+
+def runs_from(arguments: argparse.Namespace) -> list[Run]:
+    """All frames of each file of `add_xrays`, or those of `--frame`, decoded when indexed."""
+    if _HEADER in (arguments.frame or []):
+        raise ValueError("here --frame lists the frames of every run, so it takes only numbers")
+    return [
+        io.open_run(path, frames=arguments.frame, **options)
+        for path, options in zip(arguments.xrays, reading_from(arguments), strict=True)
+    ]
+
+
+def reading_from(arguments: argparse.Namespace) -> list[dict[str, Any]]:
+    """For each X-ray, the arguments of `read_xray` that the options give it, except `frame`."""
+    reading: list[dict[str, Any]] = [{} for _ in arguments.xrays]
+    for name in ("camera", "mask_frame", "encoding", *Given._fields):
+        if not getattr(arguments, name):
+            continue
+        for options, value in zip(reading, _for_each(arguments, name), strict=True):
+            if value not in (_HEADER, [_HEADER] * 3):
+                options[name] = value
+    for name in ("primary", "secondary", "gantry"):
+        if len(reading) > 1 and name in reading[0] and len(getattr(arguments, name)) == 1:
+            _check_shared_angle(arguments.xrays, name)
+    return reading
+
+
+def add_camera(parser: argparse.ArgumentParser) -> None:
+    """Add the options for a view that no X-ray gives: a camera file, or a C-arm."""
+    add = parser.add_argument_group("the view").add_argument
+    add("--camera", type=Path, metavar="FILE", help="JSON or a 3x4 matrix, in place of a C-arm")
+    add("--shape", type=int, nargs=2, metavar=("ROWS", "COLUMNS"), help="default: 256 256")
+    _add_carm(add, "1100", "750", "a 300 mm detector", "0", "the volume's center")
+
+
+def camera_from(arguments: argparse.Namespace, volume: Volume, pose: Pose | None = None) -> Camera:
+    """The camera of `add_camera`."""
+    given = {name: value for name in _CARM if (value := getattr(arguments, name)) is not None}
+    shape = arguments.shape and tuple(arguments.shape)
+    if arguments.camera is not None:
+        if given:
+            raise ValueError(f"--camera gives the whole view, so it takes no --{next(iter(given))}")
+        camera = io.read_camera(arguments.camera, shape)
+        return camera if shape in (None, camera.shape) else camera.resize(shape)
+    shape = shape or (256, 256)
+    center = volume.center if pose is None else pose.apply(volume.center)
+    usual = {"sdd": 1100, "sod": 750, "spacing": 300 / max(*shape, 1), "isocenter": center}
+    return Camera.carm(shape=shape, **(usual | given))
+
+
+def _add_carm(add: Any, sdd: str, sod: str, spacing: str, angle: str, isocenter: str) -> None:
+    """The options of `Camera.carm`; the arguments describe their defaults."""
+    add("--sdd", type=float, metavar="MM", help=f"source to detector (default: {sdd})")
+    add("--sod", type=float, metavar="MM", help=f"source to isocenter (default: {sod})")
+    add(
+        "--spacing",
+        type=_spacing,
+        metavar="MM",
+        help=f"between pixels, such as 0.3, or 0.3x0.4 for rows x columns (default: {spacing})",
+    )
+    add("--primary", type=float, metavar="DEGREES", help=f"LAO is positive (default: {angle})")
+    add(
+        "--secondary", type=float, metavar="DEGREES", help=f"cranial is positive (default: {angle})"
+    )
+    add(
+        "--isocenter",
+        type=float,
+        nargs=3,
+        metavar=("X", "Y", "Z"),
+        help=f"in LPS mm (default: {isocenter})",
+    )
+
+
+def _spacing(text: str) -> float | list[float]:
+    return [float(part) for part in text.split("x")] if "x" in text else float(text)
+
+
+def _frame_or_none(text: str) -> int | None:
+    return None if text == "none" else int(text)
+
+
+def _for_each(arguments: argparse.Namespace, name: str) -> list[Any]:
+    values, count = getattr(arguments, name) or [None], len(arguments.xrays)
+    if len(values) not in (1, count):
+        raise ValueError(
+            f"--{name.replace('_', '-')} is given {len(values)} times for {count} X-rays; give it "
+            "once, or once for each"
+        )
+    return values * (count // len(values))
+
+
+def _check_shared_angle(paths: list[Path], name: str) -> None:
+    """Refuse one angle for X-rays that were taken at several."""
+    frames = []
+    for path in paths:
+        with naming(existing(path)):
+            frames.append(frames_in(existing(path))[0])
+    if differ_in(frames, name):
+        raise ValueError(
+            f"--{name} is given once for X-rays whose headers state different angles; give it once "
+            f"for each, with '{_HEADER}' for those to leave as they are"
+        )

@@ -107,6 +107,77 @@ def test_phases_of_one_series_are_not_taken_for_duplicates(tmp_path):
         jf.read_volume(tmp_path)
 
 
+def write_levels(folder, depths, hu, **tags):
+    """Slices of air that hold a block of one value."""
+
+    def fill(stored):
+        stored[:], stored[9:20, 9:20] = 24, hu + 1024
+
+    write_ct(folder, np.array(depths, float), edit=fill, **tags)
+
+
+@pytest.mark.parametrize(
+    "depths",
+    [np.arange(1, 20, 2), np.arange(0.7, 20, 2), [6, 8, 10], [14, 16, 18, 20, 22], [7, 8, 9]],
+    ids=["halfway", "offset", "within", "past the end", "finer"],
+)
+@pytest.mark.parametrize("tag", ["AcquisitionNumber", "AcquisitionTime"])
+def test_acquisitions_that_overlap_are_separate_volumes(tmp_path, depths, tag):
+    write_levels(tmp_path / "a", range(0, 20, 2), 100, **{tag: "101010"})
+    write_levels(tmp_path / "b", depths, 300, **{tag: "101112"})
+    with pytest.raises(ValueError, match="2 volumes.*series="):
+        jf.read_volume(tmp_path)
+    assert jf.read_volume(tmp_path, series="2:1").values[10, 10].tolist() == [100] * 10
+    assert jf.read_volume(tmp_path, series="2:2").values[10, 10].tolist() == [300] * len(depths)
+
+
+@pytest.mark.parametrize("depths", [np.arange(0.7, 20, 2), [6, 8, 10]], ids=["offset", "within"])
+def test_an_overlap_that_no_tag_explains_is_refused(tmp_path, depths):
+    write_levels(tmp_path / "a", range(0, 20, 2), 100)
+    write_levels(tmp_path / "b", depths, 300)
+    with pytest.raises(ValueError, match="no tag tells them apart"):
+        jf.read_volume(tmp_path)
+
+
+def test_acquisitions_that_follow_each_other_are_one_volume(tmp_path):
+    for index, (number, depths) in enumerate(
+        [(1, [0, 2, 4]), (2, [6, 8]), (1, [10, 12]), (3, [12, 14, 16]), (4, [18]), (5, [20])]
+    ):
+        write_levels(tmp_path / str(index), depths, 100 * number, AcquisitionNumber=number)
+    column = jf.read_volume(tmp_path).values[10, 10] / 100
+    assert column.tolist() == [1, 1, 1, 2, 2, 1, 1, 3, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        *({"RescaleType": kind} for kind in ("Z_EFF", "EDW", "MGML")),
+        {"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "ELECTRON_DENSITY"]},
+    ],
+)
+def test_other_quantities_are_not_taken_for_hu(tmp_path, tags):
+    write_levels(tmp_path / "a", [0, 2], 100)
+    write_levels(tmp_path / "b", [4, 6], 100, **tags)
+    with pytest.raises(ValueError, match="no X-ray unit.*unit="):
+        jf.read_volume(tmp_path)
+    for kind in ("HU", "Hounsfield units", "US"):
+        write_levels(tmp_path / "b", [4, 6], 100, RescaleType=kind)
+        assert jf.read_volume(tmp_path).unit == "hu"
+
+
+def test_a_masked_bone_does_not_lie_in_water(tmp_path):
+    def cut_out(stored):
+        stored[:], stored[9:20, 9:20], stored[12:16, 12:16] = 1024, 1624, 1024 + marrow
+
+    marrow = -60
+    write_ct(tmp_path, DEPTHS[:3], edit=cut_out)
+    with pytest.raises(ValueError, match="background of 0.*unit="):
+        jf.read_volume(tmp_path)
+    marrow = 60
+    write_ct(tmp_path, DEPTHS[:3], edit=cut_out)
+    assert jf.attenuation(jf.read_volume(tmp_path)).values[0].max() == 0
+
+
 @pytest.mark.parametrize("lost", [[1], [26], [24, 26]])
 def test_a_missing_slice_is_reported(tmp_path, lost):
     write_ct(tmp_path, np.delete(DEPTHS, lost))

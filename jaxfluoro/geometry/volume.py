@@ -33,9 +33,13 @@ class Labels(eqx.Module):
     def __init__(self, values: Numbers, world_from_voxel: Numbers) -> None:
         self.world_from_voxel = _checked_grid("the label map", values, world_from_voxel)
         array = jnp.asarray(values) if is_traced(values) else np.asarray(values)
-        if array.dtype.kind not in "iu":
-            if not is_traced(array) and (array != np.round(array)).any():
+        if isinstance(array, np.ndarray):
+            if array.dtype.kind == "f" and (array != np.round(array)).any():
                 raise ValueError("a label map must hold whole numbers")
+            if array.itemsize > 2 and max(-float(array.min()), float(array.max())) >= 2**31:
+                raise ValueError("a label map's values must be smaller than 2^31")
+            array = array.astype(array.dtype.newbyteorder("="), copy=False)
+        if array.dtype.kind not in "iu":
             array = array.astype(np.int32)
         self.values = jnp.asarray(array)
 

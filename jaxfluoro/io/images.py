@@ -16,9 +16,9 @@ from ..geometry.volume import Volume
 from ..geometry.xray import Xray
 from .dicom import Frame
 from .files import PathLike, decoding, replacing
+from .nifti import write_nifti
 from .pictures import PNG_NOTE, TIFF_NOTE
 from .poses import camera_from_json, camera_to_json
-from .volume import LPS_FROM_RAS
 
 # The private block of a DICOM file that holds the note.
 _GROUP, _CREATOR = 0x0029, "jaxfluoro"
@@ -77,9 +77,16 @@ def from_note(stored: Float[np.ndarray, "r c"], text: str) -> Xray | None:
 
 
 def write_volume(path: PathLike, volume: Volume) -> None:
-    """Write a volume as NIfTI (`.nii` or `.nii.gz`), with its unit and any shear."""
-    matrix = np.asarray(volume.world_from_voxel, float)
-    _write_nifti(path, np.asarray(volume.values), matrix, f"jaxfluoro unit={volume.unit}")
+    """Write a volume as NIfTI (`.nii` or `.nii.gz`), with its unit and any shear.
+
+    ITK and 3D Slicer take no shear from NIfTI. So the slices of a tilted CT are shifted by whole
+    voxels onto a grid with right angles, and `read_volume` shifts them back.
+    """
+    matrix, air = (
+        np.asarray(volume.world_from_voxel, float),
+        -1000.0 if volume.unit == "hu" else 0.0,
+    )
+    write_nifti(path, np.asarray(volume.values), matrix, f"jaxfluoro unit={volume.unit}", air)
 
 
 def write_maps(path: PathLike, maps: Numbers, *, spacing: Numbers = 1.0) -> None:
@@ -93,22 +100,7 @@ def write_maps(path: PathLike, maps: Numbers, *, spacing: Numbers = 1.0) -> None
         raise ValueError(f"maps have the shape (rows, columns[, n]), not {values.shape}")
     rows, columns = np.broadcast_to(np.asarray(checked("spacing", spacing)), 2)
     values = np.atleast_3d(values).transpose(1, 0, 2)
-    _write_nifti(path, values, np.diag([columns, rows, 1.0, 1.0]), "jaxfluoro maps")
-
-
-def _write_nifti(
-    path: PathLike, values: Float[np.ndarray, "i j k"], matrix: Float[np.ndarray, "4 4"], about: str
-) -> None:
-    import nibabel
-
-    if not str(path).lower().endswith((".nii", ".nii.gz")):
-        raise ValueError(f"{path}: NIfTI is written as .nii or .nii.gz")
-    image: Any = nibabel.Nifti1Image(values, LPS_FROM_RAS @ matrix)
-    image.set_sform(image.affine, "scanner")
-    image.header.set_xyzt_units("mm")
-    image.header["descrip"] = about
-    with replacing(path) as scratch:
-        image.to_filename(scratch)
+    write_nifti(path, values, np.diag([columns, rows, 1.0, 1.0]), "jaxfluoro maps")
 
 
 def _write_picture(path: Path, stored: np.ndarray, note: str) -> None:

@@ -1,48 +1,30 @@
 """Finding the one volume in a folder of DICOM files."""
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
-from .dicom import Frame, frames_of, has_pixels, is_dicom, read_header
+from .acquisitions import Slice, acquisitions, grouped, one_at_each_place, places
+from .dicom import frames_of, has_pixels, is_dicom, read_header
 from .files import naming
-
-# What tells apart the volumes that share a series and a place.
-_PHASE = (
-    "AcquisitionNumber TemporalPositionIdentifier TemporalPositionIndex StackID EchoNumbers "
-    "NominalPercentageOfCardiacPhase ConvolutionKernel ImageType"
-).split()
-# Slices closer than this many mm are at one place.
-_SAME_PLACE = 0.005
-
-
-class Slice(NamedTuple):
-    """A frame, the place of its first pixel, and its steps to the next column and row, in mm."""
-
-    frame: Frame
-    position: Float[np.ndarray, "3"]
-    steps: Float[np.ndarray, "2 3"]
 
 
 def find_series(path: Path, choice: str | int | None) -> list[Slice]:
     """The slices of the volume in a folder or a file, in order along their normal, each once."""
     slices = [found for file in _files(path) for found in _slices(file, alone=file == path)]
-    series = _grouped(slices, _series_key)
+    series = grouped(slices, _series_key)
     series.sort(key=lambda group: group[0].frame.number("SeriesNumber") or 0)
-    stacks = [phase for group in series for stack in _parallel(group) for phase in _phases(stack)]
-    stacks = [stack for stack in stacks if len(_places(stack)) > 1]
+    stacks = [one for group in series for stack in _parallel(group) for one in acquisitions(stack)]
+    stacks = [stack for stack in stacks if len(places(stack)) > 1]
     if not stacks:
         raise ValueError(
             "there is no DICOM volume here: that takes two or more parallel slices with "
             "ImagePositionPatient, ImageOrientationPatient and PixelSpacing"
             + ("; for a series, give its folder" if path.is_file() else "")
         )
-    return _without_duplicates(_choose(stacks, choice))
+    return one_at_each_place(_choose(stacks, choice))
 
 
 def _files(path: Path) -> list[Path]:
@@ -89,13 +71,6 @@ def _series_key(one: Slice) -> Hashable:
     return frame.word("SeriesInstanceUID"), frame.number("SeriesNumber"), frame.shape
 
 
-def _grouped(slices: list[Slice], key: Callable[[Slice], Hashable]) -> list[list[Slice]]:
-    groups = defaultdict(list)
-    for one in slices:
-        groups[key(one)].append(one)
-    return list(groups.values())
-
-
 def _parallel(slices: list[Slice]) -> list[list[Slice]]:
     """Split a series into stacks of one orientation and pixel size."""
     steps, stacks = np.array([one.steps for one in slices]), []
@@ -106,42 +81,6 @@ def _parallel(slices: list[Slice]) -> list[list[Slice]]:
         stacks.append([slices[index] for index in left[is_alike]])
         left = left[~is_alike]
     return stacks
-
-
-def _places(stack: list[Slice]) -> list[list[Slice]]:
-    """The slices at each place along the normal, in order."""
-    normal = np.cross(*stack[0].steps)
-    depths = np.array([one.position for one in stack]) @ normal / np.linalg.norm(normal)
-    order = np.argsort(depths, kind="stable")
-    runs = np.split(order, np.flatnonzero(np.diff(depths[order]) > _SAME_PLACE) + 1)
-    return [[stack[index] for index in run] for run in runs]
-
-
-def _is_repeated(stack: list[Slice]) -> bool:
-    """Whether most places hold slices that differ, and not mere copies or a small overlap."""
-    places = _places(stack)
-    crowded = [place for place in places if len(place) > 1]
-    if len(places) < 2 or 2 * len(crowded) <= len(places):
-        return False
-    first, *others = (one.frame for one in crowded[len(crowded) // 2])
-    with naming(first.path):
-        return any(not np.array_equal(first.pixels(), other.pixels()) for other in others)
-
-
-def _phases(stack: list[Slice]) -> list[list[Slice]]:
-    if not _is_repeated(stack):
-        return [stack]
-    phases = _grouped(stack, lambda one: tuple(str(one.frame.get(tag)) for tag in _PHASE))
-    return phases if all(len(_places(phase)) > 1 for phase in phases) else [stack]
-
-
-def _without_duplicates(stack: list[Slice]) -> list[Slice]:
-    if _is_repeated(stack):
-        raise ValueError(
-            "the series has several different slices at each position, and no tag tells them "
-            "apart; put one volume's files in a folder of their own"
-        )
-    return [place[0] for place in _places(stack)]
 
 
 def _choose(stacks: list[list[Slice]], choice: str | int | None) -> list[Slice]:
@@ -160,7 +99,7 @@ def _choose(stacks: list[list[Slice]], choice: str | int | None) -> list[Slice]:
         return chosen[0]
     listing = "; ".join(
         f"series {name} ({frame.word('Modality')} {frame.get('SeriesDescription') or ''!r}, "
-        f"{len(_places(stack))} slices, UID {frame.word('SeriesInstanceUID') or 'none'})"
+        f"{len(places(stack))} slices, UID {frame.word('SeriesInstanceUID') or 'none'})"
         for stack, frame, name in zip(stacks, frames, names, strict=True)
     )
     cause = f"there are {len(stacks)} volumes" if chosen else f"there is no one series {choice}"

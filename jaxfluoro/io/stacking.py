@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, Integer, Shaped
 
 from ..geometry.volume import check_size
+from .acquisitions import Slice
 from .dicom import Frame
 from .files import naming
-from .series import Slice
 
 # A slice may lie this share of a step from its place on an even grid.
 _EVEN = 0.05

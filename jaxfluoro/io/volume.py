@@ -1,29 +1,24 @@
 """Volumes and label maps from files."""
 
-import re
-import struct
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Float, Shaped
+from jaxtyping import Float
 
 from ..geometry.checks import Numbers, checked
 from ..geometry.volume import Labels, Volume, check_size
-from .dicom import Frame
+from . import nifti, nrrd, tiff
 from .files import PathLike, decoding, existing, naming
+from .grids import Grid
 from .series import find_series
+from .space import LPS_FROM_RAS as LPS_FROM_RAS
 from .stacking import stack_slices
-from .units import infer_unit, parse_unit
+from .units import dicom_unit, infer_unit, parse_unit
 
-#: Voxels, and their `world_from_voxel` if the file has one.
-_Grid: TypeAlias = tuple[Shaped[np.ndarray, "i j k"], Float[np.ndarray, "4 4"] | None]
-
-#: NIfTI's world is RAS. The matrix is its own inverse.
-LPS_FROM_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-_NIFTI = (".nii", ".nii.gz", ".hdr", ".img", ".img.gz")
-_ITK = (".nrrd", ".nhdr", ".mha", ".mhd")
-_TIFF = (".tif", ".tiff")
+# The options that only some formats take. Whether `spacing` applies depends on the header.
+_OPTIONS = {"series": ("DICOM", "TIFF"), "form": ("NIfTI",), "segments": ("NRRD or MetaImage",)}
 
 
 def read_volume(
@@ -32,173 +27,131 @@ def read_volume(
     unit: str | None = None,
     spacing: Numbers | None = None,
     series: str | int | None = None,
-    labels: PathLike | None = None,
+    form: str | None = None,
+    labels: PathLike | Labels | None = None,
 ) -> Volume:
-    """Read a CT or another volume into LPS millimeters.
+    """Read a CT or another volume into LPS millimeters. An option that cannot apply is refused.
 
     Args:
         source: A NIfTI, NRRD or MetaImage file; a folder of DICOM files, or one multi-frame file;
             a TIFF stack, as one file or a folder of slices; a `.npy` file; or an array.
         unit: "hu", "hu+1024" (or another offset) or "attenuation". By default it is told from the
             header and the values, and a `ValueError` asks for it if they leave doubt.
-        spacing: The mm between voxels, for a TIFF stack (column, row, page) or an array (i, j, k).
-            Their first voxel is put at the origin, and their axes along x, y and z.
-        series: The number or UID of the series to read, in a DICOM folder with several.
-        labels: A file with a label map, on any grid.
+        spacing: The mm between voxels, for a TIFF stack (column, row, page), an array (i, j, k), or
+            a file whose header lacks it. Unless the header says otherwise, the first voxel is put
+            at the origin, and the axes along x, y and z.
+        series: The number or UID of the series to read, in a DICOM folder with several. In a TIFF
+            hyperstack, the number of the time point or channel, from 1.
+        form: "sform" or "qform", for a NIfTI whose two forms disagree. By default, ITK's choice.
+        labels: A label map on any grid: a file, or what `read_labels` returns. A file that does not
+            give the size of its voxels takes `spacing` too.
     """
     chosen = None if unit is None else parse_unit(unit)
-    label_map = None if labels is None else read_labels(labels, spacing=spacing)
-    name = "the array" if isinstance(source, np.ndarray) else existing(source)
-    with naming(name):
-        values, matrix, stated = _read(source, spacing, series)
-        unit, offset = chosen or (infer_unit(np.asarray(values), stated), 0)
-        return Volume(values - np.float32(offset) if offset else values, matrix, unit, label_map)
+    source = source if isinstance(source, np.ndarray) else existing(source)
+    with naming("the array" if isinstance(source, np.ndarray) else source):
+        grid = _read(source, spacing, series=series, form=form)
+        matrix = _placed(grid, spacing)
+        unit, offset = chosen or (infer_unit(np.asarray(grid.values), grid.unit, grid.is_own), 0)
+        values = grid.values - np.float32(offset) if offset else grid.values
+        volume = Volume(values, matrix, unit)
+    if labels is None or isinstance(labels, Labels):
+        return volume if labels is None else volume.with_labels(labels)
+    with naming(path := existing(labels)):
+        is_nifti = _format(path, spacing) == "NIfTI"
+        grid = _read(path, spacing, is_labels=True, form=form if is_nifti else None)
+        matrix = _placed(grid, spacing if grid.world_from_voxel is None else None)
+        return volume.with_labels(Labels(grid.values, matrix))
 
 
-def read_labels(path: PathLike, *, spacing: Numbers | None = None) -> Labels:
-    """Read a label map from any file that `read_volume` takes."""
-    with naming(existing(path)):
-        return Labels(*_read(path, spacing, None)[:2])
+def read_labels(
+    path: PathLike,
+    *,
+    spacing: Numbers | None = None,
+    series: str | int | None = None,
+    form: str | None = None,
+    segments: Sequence[str] | None = None,
+) -> Labels:
+    """Read a label map from any file that `read_volume` takes, or from Slicer's `.seg.nrrd`.
+
+    Args:
+        path: The file or folder.
+        spacing: As for `read_volume`.
+        series: As for `read_volume`.
+        form: As for `read_volume`.
+        segments: The names of the segments to read from a `.seg.nrrd`; by default, all. Where two
+            overlap, the later one gets the voxel.
+    """
+    segments = [segments] if isinstance(segments, str) else segments
+    if segments is not None and not segments:
+        raise ValueError("segments must name at least one segment")
+    with naming(path := existing(path)):
+        grid = _read(path, spacing, is_labels=True, series=series, form=form, segments=segments)
+        return Labels(grid.values, _placed(grid, spacing))
 
 
-def _read(
-    source: PathLike | np.ndarray, spacing: Numbers | None, series: str | int | None
-) -> tuple[Shaped[np.ndarray | Array, "i j k"], Float[np.ndarray, "4 4"], str | None]:
-    """The values, `world_from_voxel`, and the unit or modality that the header states."""
-    stated = None
+def _format(source: Path | np.ndarray, spacing: Numbers | None) -> str:
     if isinstance(source, np.ndarray):
-        values, matrix = _checked_array(source), None
-    elif (name := (path := existing(source)).name.lower()).endswith(_NIFTI):
-        values, matrix, stated = _nifti(path)
-    elif name.endswith(_ITK + _TIFF):
-        values, matrix = _itk(path)
-    elif name.endswith(".npy"):
-        with decoding("a NumPy array"):
-            values = np.load(path, mmap_mode="r")
-        values, matrix = np.array(_checked_array(values)), None
-    elif (pages := _tiff_pages(path)) and (
-        spacing is not None or len(pages) == len(list(path.glob("[!.]*")))
+        return "array"
+    for name, suffixes in (
+        ("NIfTI", nifti.SUFFIXES),
+        ("NRRD or MetaImage", nrrd.SUFFIXES),
+        ("TIFF", tiff.SUFFIXES),
+        ("NumPy", ".npy"),
     ):
-        values, matrix = _stack(pages), None
-    else:
-        slices = find_series(path, series)
-        values, matrix = stack_slices(slices)
-        stated = _dicom_unit(slices[0].frame)
-    if matrix is None:
-        return values, _from_spacing(spacing), stated
-    if spacing is not None:
-        raise ValueError("the file places its own voxels, so it takes no spacing")
-    return values, matrix, stated
+        if source.name.lower().endswith(suffixes) and source.is_file():
+            return name
+    slices = tiff.slices_in(source)
+    is_stack = slices and (spacing is not None or len(slices) == len(list(source.glob("[!.]*"))))
+    return "TIFF folder" if is_stack else "DICOM"
 
 
-def _dicom_unit(frame: Frame) -> str | None:
-    modality = frame.word("Modality")
-    if modality in ("MR", "PT", "NM", "US"):
-        return modality
-    is_scaled = frame.get("RescaleIntercept") is not None
-    return "hu" if frame.word("RescaleType") == "HU" or (modality == "CT" and is_scaled) else None
+def _read(source: Any, spacing: Numbers | None, is_labels: bool = False, **options: Any) -> Grid:
+    """The voxels of a path or an array, after checking that each of the options applies."""
+    kind = _format(source, spacing)
+    for name, value in options.items():
+        if value is not None and kind not in _OPTIONS[name]:
+            raise ValueError(f"{name}= is for {' and '.join(_OPTIONS[name])}, not for this {kind}")
+    match kind:
+        case "array":
+            check_size("the volume", source.shape)
+            grid = Grid(source)
+        case "NumPy":
+            with decoding("a NumPy array"):
+                mapped = np.load(source, mmap_mode="r")
+            check_size("the volume", mapped.shape)
+            grid = Grid(np.array(mapped))
+        case "NIfTI":
+            grid = nifti.read_nifti(source, options.get("form"))
+        case "NRRD or MetaImage":
+            grid = nrrd.read_nrrd(source, options.get("segments"), is_labels)
+        case "TIFF":
+            grid = tiff.read_tiff(source, options.get("series"))
+            # ImageJ's calibration is often left at a default, so the caller's spacing replaces it.
+            grid = grid if spacing is None else Grid(grid.values)
+        case "TIFF folder":
+            grid = tiff.read_slices(tiff.slices_in(source))
+        case _:
+            slices = find_series(source, options.get("series"))
+            grid = Grid(*stack_slices(slices), dicom_unit([one.frame for one in slices]))
+    size, dtype = grid.values.size, grid.values.dtype
+    if dtype.kind not in "biuf" or size == 0:
+        raise ValueError(f"the volume must hold real numbers, not {size} of {dtype}")
+    return grid
 
 
-def _from_spacing(spacing: Numbers | None) -> Float[np.ndarray, "4 4"]:
+def _placed(grid: Grid, spacing: Numbers | None) -> Float[np.ndarray, "4 4"]:
+    """`world_from_voxel`, from either the file or the caller's spacing."""
+    if grid.world_from_voxel is not None:
+        if spacing is not None:
+            raise ValueError("the file places its own voxels, so it takes no spacing=")
+        return grid.world_from_voxel
     if spacing is None:
         raise ValueError(
-            "a TIFF stack or an array does not give the size of its voxels; pass "
-            "spacing=(x, y, z) in mm (on the command line, --voxel-size)"
+            "the size of the voxels is not given; pass spacing=(x, y, z) in mm "
+            "(on the command line, --voxel-size)"
         )
     step = np.asarray(checked("spacing", spacing), float).ravel()
     if step.size not in (1, 3) or step.min() <= 0:
         raise ValueError(f"spacing must be one or three positive numbers, not {step.tolist()}")
-    return np.diag([*np.broadcast_to(step, 3), 1.0])
-
-
-def _checked_array(values: Any) -> Shaped[np.ndarray, "i j k"]:
-    check_size("the volume", values.shape)
-    if values.dtype.kind not in "biuf" or values.size == 0:
-        raise ValueError(f"the volume must hold real numbers, not {values.size} of {values.dtype}")
-    return values
-
-
-def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape without trailing axes of length one, after checking its size."""
-    shape = shape[:3] if set(shape[3:]) == {1} else shape
-    check_size("the volume", shape)
-    return shape
-
-
-def _nifti(path: Path) -> tuple[Shaped[np.ndarray, "i j k"], Float[np.ndarray, "4 4"], str | None]:
-    # ITK would drop a sheared sform, turn NaN into 0 and fill a truncated file with zeros.
-    import nibabel
-
-    with decoding("NIfTI"):
-        image: Any = nibabel.load(path, mmap=False)
-    shape, header = _squeezed(image.shape), image.header
-    with decoding("NIfTI"):
-        values = np.asarray(image.dataobj).reshape(shape)
-    if "sform_code" not in header:
-        raise ValueError("an Analyze file does not tell left from right; convert it to NIfTI")
-    if header["sform_code"] or header["qform_code"]:
-        matrix = LPS_FROM_RAS @ image.affine
-    else:
-        matrix = np.diag([*header.get_zooms()[:3], 1.0])
-    matrix[:3] *= {1: 1e3, 3: 1e-3}.get(int(header["xyzt_units"]) % 8, 1)  # meters, microns
-    written = re.fullmatch(rb"jaxfluoro unit=(hu|attenuation)", header["descrip"].item())
-    return _checked_array(values), matrix, written and written[1].decode()
-
-
-def _itk(path: Path) -> _Grid:
-    import SimpleITK as sitk
-
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    with decoding(f"a {path.suffix} volume"):
-        reader.ReadImageInformation()
-    is_tiff, size = path.suffix.lower() in _TIFF, reader.GetSize()
-    shape = _squeezed((*size, 1) if is_tiff and len(size) == 2 else size)
-    if reader.GetNumberOfComponents() != 1:
-        raise ValueError(f"the volume has {reader.GetNumberOfComponents()} values in each voxel")
-    with decoding(f"a {path.suffix} volume"):
-        values = sitk.GetArrayFromImage(reader.Execute()).T.reshape(shape)
-    if is_tiff:
-        _check_pages(path)
-        return values, None
-    matrix = np.eye(4)
-    matrix[:3, :3] = (np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing())[
-        :3, :3
-    ]
-    matrix[:3, 3] = reader.GetOrigin()[:3]
-    return _checked_array(values), matrix
-
-
-def _check_pages(path: Path) -> None:
-    """Follow a TIFF's chain of pages to its end. ITK takes a truncated stack for a shorter one."""
-    with decoding("a whole TIFF"), path.open("rb") as file:
-        start = file.read(4)
-        order, is_big = "<" if start[:2] == b"II" else ">", b"+" in start
-        count, link, entry = ("Q", "Q", 20) if is_big else ("H", "I", 12)
-
-        def number(code: str) -> int:
-            return struct.unpack(order + code, file.read(struct.calcsize(order + code)))[0]
-
-        file.seek(8 if is_big else 4)
-        seen = {0}
-        while (offset := number(link)) not in seen:
-            seen.add(offset)
-            file.seek(offset)
-            file.seek(entry * number(count), 1)
-
-
-def _tiff_pages(folder: Path) -> list[Path]:
-    """A folder's TIFF files, with slice9 before slice10."""
-    pages = [p for p in folder.glob("[!.]*") if p.suffix.lower() in _TIFF]
-    return sorted(pages, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), p.name))
-
-
-def _stack(pages: list[Path]) -> Shaped[np.ndarray, "i j k"]:
-    slices: list[np.ndarray] = []
-    for page in pages:
-        with naming(page):
-            slices.append(_itk(page)[0])
-            if slices[-1].shape != (*slices[0].shape[:2], 1):
-                raise ValueError(f"it is not one slice of the same size as {pages[0].name}")
-        check_size("the volume", (*slices[0].shape[:2], len(pages)))
-    return np.concatenate(slices, axis=2)
+    matrix = np.diag([*np.broadcast_to(step, 3), 1.0])
+    return matrix if grid.placement is None else grid.placement @ matrix

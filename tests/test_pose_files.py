@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -51,7 +53,7 @@ def test_doubtful_tables_name_the_line(tmp_path, text, cause):
         jf.io.read_table(tmp_path / "a.txt")
 
 
-@pytest.mark.parametrize("name", ["a.json", "a.tfm", "a.h5", "a.mat"])
+@pytest.mark.parametrize("name", ["a.json", "a.tfm", "a.h5", "a.mat", "A.TFM"])
 def test_poses_read_back(tmp_path, name):
     jf.io.write_pose(tmp_path / name, POSE)
     np.testing.assert_allclose(jf.io.read_pose(tmp_path / name).matrix, POSE.matrix, atol=1e-5)
@@ -93,3 +95,51 @@ def test_a_header_orders_the_columns(tmp_path):
     np.testing.assert_array_equal(
         jf.io.read_table(tmp_path / "a.csv", ("x", "y", "z")), [[1, 2, 3]]
     )
+
+
+@pytest.mark.parametrize("name", ["a.tfm", "a.mat", "composite.tfm", "a.json"])
+def test_a_transform_that_is_cut_off_is_refused(tmp_path, name):
+    path = tmp_path / name
+    turn = sitk.VersorRigid3DTransform((0.1, 0.2, 0.3, 0.927), (1, 2, 3), (10, 20, 35.5))
+    if name == "a.json":
+        jf.io.write_pose(path, POSE)
+    else:
+        sitk.WriteTransform(sitk.CompositeTransform([turn]) if "composite" in name else turn, path)
+        back = jf.io.read_pose(path).apply(turn.TransformPoint((7, 8, 9)))
+        np.testing.assert_allclose(back, (7, 8, 9), atol=1e-4)
+    whole = path.read_bytes()
+    for length in range(len(whole) - (name == "a.json")):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="truncated|empty"):
+            jf.io.read_pose(path)
+
+
+def test_a_failed_registrations_pose_must_be_asked_for(tmp_path):
+    path = tmp_path / "a.json"
+    jf.io.write_pose(path, POSE, ok=False)
+    with pytest.raises(ValueError, match="failed.*allow_failed=True"):
+        jf.io.read_pose(path)
+    np.testing.assert_allclose(
+        jf.io.read_pose(path, allow_failed=True).matrix, POSE.matrix, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    "space, scale", [("RAS mm", (-1, -1, 1)), ("lps", (1, 1, 1)), ("RAS m", (-1e3, -1e3, 1e3))]
+)
+def test_a_declared_space_is_converted(tmp_path, space, scale):
+    path, point = tmp_path / "a.json", np.array([1.0, 2, 3])
+    matrix = np.asarray(POSE.matrix).tolist()
+    path.write_text(json.dumps({"world_from_volume": matrix, "space": space}))
+    moved = jf.io.read_pose(path).apply(point * scale)
+    np.testing.assert_allclose(moved, POSE.apply(point) * np.array(scale), rtol=1e-5)
+    camera = jf.Camera.carm(sdd=1000, sod=700, shape=(40, 50), spacing=1, primary=20)
+    entries = {"pixel_from_world": np.asarray(camera.matrix).tolist(), "shape": [40, 50]}
+    path.write_text(json.dumps(entries | {"space": space}))
+    pixel = jf.io.read_camera(path).project(point * scale)
+    np.testing.assert_allclose(pixel, camera.project(point), atol=1e-3)
+    path.write_text(json.dumps({"world_from_volume": matrix, "space": "voxels"}))
+    with pytest.raises(ValueError, match="must be LPS or RAS"):
+        jf.io.read_pose(path)
+    with pytest.raises(ValueError, match="written in LPS mm"):
+        jf.io.write_pose(path, POSE, space="RAS mm")

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ..devices import spread
-from ..io.files import PathLike, naming
+from ..io.files import PathLike, naming, replacing
 
 Row: TypeAlias = dict[str, Any]
 
@@ -29,10 +30,14 @@ class Table:
         self.path = Path(path).expanduser()
         first = jax.process_index() if mesh is None else mesh.devices.flat[0].process_index
         self._is_mine, stored = first == jax.process_index(), b""
-        if self._is_mine:
-            with self.path.open("a+b") as file:
-                file.seek(0)
+        # Either way, a table that cannot be written is refused before any trial runs.
+        if self._is_mine and self.path.exists():
+            with self.path.open("r+b") as file:
                 stored = file.read()
+        elif self._is_mine:
+            if not self.path.parent.is_dir():
+                raise FileNotFoundError(f"{self.path}: the folder to write into does not exist")
+            tempfile.TemporaryFile(dir=self.path.parent).close()
         if mesh is not None and mesh.is_multi_process:
             stored = _from_first(stored, mesh)
         with naming(self.path):
@@ -41,24 +46,36 @@ class Table:
         self.rows = {row[KEY]: row for row in rows}
 
     def append(self, rows: Sequence[Row]) -> None:
-        """Add rows, and return once they are on the disk."""
+        """Add rows, and return once they are on the disk. A write that fails adds none of them."""
         lines: list[Any] = [] if self.columns else [list(rows[0])]
-        self.columns = self.columns or list(rows[0])
-        lines += [[row[column] for column in self.columns] for row in rows]
+        columns = self.columns or list(rows[0])
+        lines += [[row[column] for column in columns] for row in rows]
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(map(_cell, line) for line in lines)
         added = b"\n" * self._is_open + text.getvalue().encode()
         if self._is_mine:
+            self._write(added)
+        self.columns, self._whole, self._is_open = columns, self._whole + len(added), False
+        for line in lines[-len(rows) :]:
+            row = _row(self.columns, [_cell(value) for value in line])
+            self.rows[row[KEY]] = row
+
+    def _write(self, added: bytes) -> None:
+        """Put these bytes after the last whole line."""
+        if not self._whole:
+            with replacing(self.path) as scratch:
+                scratch.write_bytes(added)
+            return
+        try:
             with self.path.open("r+b") as file:
                 file.seek(self._whole)
                 file.truncate()
                 file.write(added)
                 file.flush()
                 os.fsync(file.fileno())
-        self._whole, self._is_open = self._whole + len(added), False
-        for line in lines[-len(rows) :]:
-            row = _row(self.columns, [_cell(value) for value in line])
-            self.rows[row[KEY]] = row
+        except BaseException:
+            os.truncate(self.path, self._whole)
+            raise
 
 
 def _parse(stored: bytes) -> tuple[int, list[str], list[Row]]:

@@ -1,5 +1,6 @@
 """What all readers and writers share: paths, errors that name the file, and atomic writes."""
 
+import io
 import os
 import shutil
 import tempfile
@@ -62,11 +63,25 @@ def replacing(path: PathLike) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".jaxfluoro-", dir=target.parent) as folder:
         scratch = Path(folder) / path.name
         yield scratch
-        with scratch.open("rb+") as file:
+        with scratch.open("rb+", buffering=0) as file:
+            _check_room(file, path)
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, scratch)
         os.replace(scratch, target)
+
+
+def _check_room(file: io.FileIO, path: Path) -> None:
+    """Raise unless the file could grow by one more byte.
+
+    Pillow and ITK return normally from a write that a full disk or a size limit cut short.
+    """
+    size = file.seek(0, os.SEEK_END)
+    try:
+        file.write(b"\0")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    file.truncate(size)
 
 
 def check_image_size(shape: tuple[int, int]) -> None:

@@ -11,8 +11,10 @@ from ..geometry.camera import Camera
 from ..geometry.pose import Pose
 from .cells import read_text
 from .files import PathLike, decoding, existing, naming, replacing
+from .space import lps_from
 from .storage import load
 from .text import read_rows, read_table
+from .transforms import read_transform, write_transform
 
 ITK_SUFFIXES = (".tfm", ".h5", ".mat")
 
@@ -31,20 +33,23 @@ def write_pose(path: PathLike, pose: Pose, **notes: Any) -> None:
     matrix = np.asarray(_one_pose(pose.matrix).matrix, float)
     suffix = Path(path).suffix.lower()
     if suffix == ".json":
-        _write_json(path, {"world_from_volume": matrix.tolist(), "space": "LPS mm"} | notes)
+        entries = {"world_from_volume": matrix.tolist(), "space": "LPS mm"}
+        if any(notes.get(key, value) != value for key, value in entries.items()):
+            raise ValueError(f"{path}: a pose is written in LPS mm, and no note can change that")
+        _write_json(path, entries | notes)
     elif suffix in ITK_SUFFIXES:
-        import SimpleITK as sitk
-
-        inverse = np.linalg.inv(matrix)
-        transform = sitk.AffineTransform(inverse[:3, :3].ravel().tolist(), inverse[:3, 3].tolist())
-        with replacing(path) as scratch:
-            sitk.WriteTransform(transform, str(scratch))
+        write_transform(path, np.linalg.inv(matrix))
     else:
         raise ValueError(f"{path}: a pose is written as .json, .tfm, .h5 or .mat")
 
 
-def read_pose(path: PathLike) -> Pose:
-    """Read a pose: JSON, an ITK transform, a saved pose or result, or a typed 4x4 or 3x4 matrix."""
+def read_pose(path: PathLike, *, allow_failed: bool = False) -> Pose:
+    """Read a pose: JSON, an ITK transform, a saved pose or result, or a typed 4x4 or 3x4 matrix.
+
+    Args:
+        path: The file. A JSON file's `space` may be RAS, and the pose is converted to LPS mm.
+        allow_failed: Whether to take the pose of a registration that was not ok.
+    """
     path = existing(path)
     suffix = path.suffix.lower()
     with naming(path):
@@ -53,19 +58,20 @@ def read_pose(path: PathLike) -> Pose:
             pose = getattr(stored, "pose", stored)
             if not isinstance(pose, Pose):
                 raise ValueError(f"the file holds a {type(stored).__name__}, not a Pose")
-            return _one_pose(pose.matrix)
+            pose = _one_pose(pose.matrix)
+            _check_ok(bool(getattr(stored, "ok", True)), allow_failed)
+            return pose
         if suffix in ITK_SUFFIXES or read_text(path).startswith("#Insight Transform File"):
-            return _one_pose(_itk_matrix(path)).inverse()
-        if suffix == ".json":
-            with decoding("a pose in JSON"):
-                value = json.loads(read_text(path))
-                entry = value["world_from_volume"] if isinstance(value, dict) else value
-                matrix = np.array(entry, float)
-        else:
-            matrix = read_table(path)
-        if matrix.shape in ((3, 4), (1, 16)):
-            matrix = np.append(matrix, (0, 0, 0, 1))[:16].reshape(4, 4)
-        return _one_pose(matrix)
+            return _one_pose(read_transform(path)).inverse()
+        if suffix != ".json":
+            return _one_pose(_square(read_table(path)))
+        with decoding("a pose in JSON"):
+            value = json.loads(read_text(path))
+            entries = value if isinstance(value, dict) else {"world_from_volume": value}
+            matrix = np.array(entries["world_from_volume"], float)
+        _check_ok(entries.get("ok") in (None, True, "true"), allow_failed)
+        matrix, lps = _square(matrix), _lps_from_space(entries)
+        return _one_pose(lps @ matrix @ np.linalg.inv(lps) if matrix.shape == (4, 4) else matrix)
 
 
 def write_camera(path: PathLike, camera: Camera) -> None:
@@ -118,6 +124,7 @@ def camera_from_json(value: Any) -> Camera:
     with decoding("a camera with 'pixel_from_world' and 'shape'"):
         matrix = np.array(value["pixel_from_world"], float).reshape(3, 4)
         shape = [int(size) for size in value["shape"]]
+    matrix = matrix @ np.linalg.inv(_lps_from_space(value))
     if not value.get("parallel"):
         return Camera.from_matrix(matrix, shape)
     # With the beam's direction as its last row, it passes the same checks as any other camera.
@@ -133,15 +140,23 @@ def _one_pose(matrix: Any) -> Pose:
     return Pose.from_matrix(matrix)
 
 
-def _itk_matrix(path: Path) -> Float[np.ndarray, "4 4"]:
-    import SimpleITK as sitk
+def _square(matrix: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+    """The 4x4 matrix, if these are its first three rows, or all its numbers in one row."""
+    if matrix.shape in ((3, 4), (1, 16)):
+        return np.append(matrix, (0, 0, 0, 1))[:16].reshape(4, 4)
+    return matrix
 
-    with decoding("an ITK transform"):
-        transform = sitk.ReadTransform(str(path))
-    if transform.GetDimension() != 3 or not transform.IsLinear():
-        raise ValueError("the pose is not rigid: the transform is not a linear one in 3D")
-    *ends, origin = (np.array(transform.TransformPoint(p.tolist())) for p in np.eye(4)[:, :3])
-    return np.vstack([np.column_stack([*(end - origin for end in ends), origin]), (0, 0, 0, 1)])
+
+def _check_ok(is_ok: bool, allow_failed: bool) -> None:
+    if not (is_ok or allow_failed):
+        raise ValueError(
+            "the file holds a registration that failed (it is not ok); to take its pose anyway, "
+            "use read_pose(path, allow_failed=True)"
+        )
+
+
+def _lps_from_space(entries: dict[str, Any]) -> Float[np.ndarray, "4 4"]:
+    return lps_from(str(entries.get("space") or "LPS mm"))
 
 
 def _write_json(path: PathLike, value: dict[str, Any]) -> None:

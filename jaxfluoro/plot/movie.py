@@ -1,5 +1,7 @@
 """A registration, step by step."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from ..geometry.pose import Pose
 from ..geometry.volume import Volume
 from ..geometry.xray import Xray
+from ..io.files import PathLike, replacing
 from ..projection.prepared import Prepared, prepare
 from ..registration.result import Result
 from .common import panels
@@ -21,8 +24,6 @@ def animation(volume: Volume | Prepared, view: Xray, result: Result) -> Any:
 
     Write it with `.save("steps.gif", writer="pillow")`, or show `.to_jshtml()` in a notebook.
     """
-    from matplotlib.animation import FuncAnimation
-
     if result.status.ndim:
         raise ValueError("this draws one result, not a batch of them")
     ready, history = prepare(volume), result.history.trimmed()
@@ -39,4 +40,22 @@ def animation(volume: Volume | Prepared, view: Xray, result: Result) -> Any:
         ax.clear()
         return list(overlay(ready, view, frame[0], ax=ax, title=frame[1]).images)
 
-    return FuncAnimation(figure, draw, frames, interval=300)
+    return animate(figure, draw, frames)
+
+
+def animate(figure: Any, draw: Callable[[Any], Any], frames: list[Any]) -> Any:
+    """Matplotlib's `FuncAnimation`, with a `save` that writes its file whole or not at all."""
+    from matplotlib.animation import FuncAnimation
+
+    class Movie(FuncAnimation):
+        def save(self, filename: PathLike, *arguments: Any, **options: Any) -> None:
+            with replacing(filename) as scratch:
+                super().save(scratch, *arguments, **options)
+                # The HTML writer puts its frames in a folder beside the page.
+                for folder in filter(Path.is_dir, scratch.parent.iterdir()):
+                    target = scratch.parent.with_name(folder.name)
+                    target.mkdir(exist_ok=True)
+                    for frame in folder.iterdir():
+                        frame.replace(target / frame.name)
+
+    return Movie(figure, draw, frames, interval=300)

@@ -1,11 +1,10 @@
 """Registration studies, whose table is written as they go."""
 
-import hashlib
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
 from jax.sharding import Mesh
@@ -20,8 +19,9 @@ from ..io.files import PathLike
 from ..projection.prepared import Prepared
 from ..registration.register import checked_region, checked_xrays, register, unlabeled
 from ..registration.result import Result, Status
+from .checksum import checksum, is_printed, printed_checksum, prints_in_full
 from .chunks import chunk_length, progress_bar
-from .table import CHECK, CHECK_LENGTH, KEY, Row, Table
+from .table import CHECK, KEY, Row, Table
 
 _ERRORS = ["start_mtre_mm", "mtre_mm", "mrpd_mm"]
 _POSE = [f"pose_{row}{column}" for row in range(3) for column in range(4)]
@@ -57,6 +57,7 @@ def study(
     mesh: Mesh | None = None,
     size: int = 1,
     progress: bool = True,
+    trust_old_rows: bool = False,
     **options: Any,
 ) -> list[Row]:
     """Register each trial that the CSV table at `path` lacks, and add its row at once.
@@ -71,6 +72,8 @@ def study(
         mesh: The devices to spread over.
         size: The trials that a device takes at once, under `vmap`. Raise it on a GPU.
         progress: Whether to show a progress bar.
+        trust_old_rows: Whether to keep rows of version 0.1.0 whose inputs cannot be confirmed. Its
+            checksum did not cover functions, such as an optax optimizer.
         **options: As for `register`, such as `search` and `objective`.
 
     Returns:
@@ -80,14 +83,24 @@ def study(
     ready = unlabeled(volume, options.pop("labels", None))
     region = checked_region(options.get("target"), options.get("radius"))
     options["target"], options["radius"] = region
-    method, names = _checksum((ready, options)), {}
+    method, names = checksum((ready.volume, options)), {}
+    old_method = functools.cache(lambda: printed_checksum((ready, options)))
     shared = replicate((ready, options), mesh)
+
+    def is_old_row_of(trial: Trial, stored: str) -> bool:
+        if not (trust_old_rows or prints_in_full(options)):
+            raise ValueError(
+                f"{table.path} has a trial {trial.name!r} from version 0.1.0, which did not record "
+                "options that hold functions, such as an optax optimizer. If they are the same, "
+                "pass trust_old_rows=True; if not, give the trial a new name, or a new table"
+            )
+        return trust_old_rows or stored == _trial_checksum(printed_checksum, old_method(), trial)
 
     def waiting() -> Iterator[tuple[Trial, Row]]:
         columns = table.columns
         for trial in trials:
             trial = trial._replace(xrays=checked_xrays(trial.xrays, trial.start))
-            row = _blank_row(trial, method)
+            row = _blank_row(trial) | {CHECK: _trial_checksum(checksum, method, trial)}
             columns, name = columns or list(row), row[KEY]
             if set(row) != set(columns):
                 odd = sorted(set(row) ^ set(columns))
@@ -97,13 +110,15 @@ def study(
             names[name] = None
             if name not in table.rows:
                 yield trial, row
-            elif table.rows[name][CHECK] == row[CHECK]:
-                bar.update()
-            else:
+                continue
+            stored = table.rows[name][CHECK]
+            if stored != row[CHECK] and not (is_printed(stored) and is_old_row_of(trial, stored)):
+                hint = ". If it is the same trial, pass trust_old_rows=True" * is_printed(stored)
                 raise ValueError(
                     f"{table.path} has a trial {name!r} with another volume, X-ray, pose, note or "
-                    "option; give this one a new name, or a new table"
+                    f"option; give this one a new name, or a new table{hint}"
                 )
+            bar.update()
 
     with progress_bar(len(trials) if isinstance(trials, Sized) else None, progress) as bar:
         for _, alike in itertools.groupby(waiting(), lambda pair: _shapes(_inputs(pair[0]))):
@@ -139,16 +154,23 @@ def _shapes(tree: Any) -> Any:
     return structure, [leaf.shape for leaf in leaves]
 
 
-def _blank_row(trial: Trial, method: str) -> Row:
-    notes = {key: np.asarray(value).item() for key, value in (trial.notes or {}).items()}
+def _notes(trial: Trial) -> Row:
+    return {key: np.asarray(value).item() for key, value in (trial.notes or {}).items()}
+
+
+def _blank_row(trial: Trial) -> Row:
+    notes = _notes(trial)
     if taken := notes.keys() & {KEY, *_COLUMNS}:
         raise ValueError(f"the table has its own columns {sorted(taken)}; rename those notes")
     row = {KEY: str(trial.name), **notes}
     if not all(str(text).isprintable() for text in (*row, *row.values())):
         raise ValueError(f"trial {row[KEY]!r}: names and notes must each be one line of plain text")
+    return row | dict.fromkeys(_COLUMNS)
+
+
+def _trial_checksum(kind: Callable[[Any], str], method: str, trial: Trial) -> str:
     targets = None if trial.targets is None else checked_points(trial.targets)
-    checksum = _checksum((method, _inputs(trial), trial.truth, targets, sorted(notes.items())))
-    return row | dict.fromkeys(_COLUMNS) | {CHECK: checksum}
+    return kind((method, _inputs(trial), trial.truth, targets, sorted(_notes(trial).items())))
 
 
 def _outcome(trial: Trial, result: Result) -> Row:
@@ -168,12 +190,3 @@ def _outcome(trial: Trial, result: Result) -> Row:
     numbers |= dict(zip(_POSE, np.asarray(pose.matrix)[:3].ravel(), strict=True))
     verdict = {"ok": bool(result.ok), "status": Status(int(result.status)).name}
     return verdict | {name: float(value) for name, value in numbers.items()}
-
-
-def _checksum(tree: Any) -> str:
-    """Of the arrays' bytes, and of all else as it prints. The first letter keeps it text."""
-    arrays, rest = eqx.partition(tree, eqx.is_array)
-    digest = hashlib.sha256(eqx.tree_pformat(rest).encode())
-    for array in jax.tree.leaves(arrays):
-        digest.update(np.ascontiguousarray(array).data)
-    return ("h" + digest.hexdigest())[:CHECK_LENGTH]

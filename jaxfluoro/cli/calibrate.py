@@ -16,7 +16,11 @@ def add_commands(subparsers: Any) -> None:
     about = "fit a camera to points and their pixels"
     parser = common.add_command(subparsers, "calibrate", about, run)
     add = parser.add_argument
-    add("pairs", type=Path, help="a text file with 'x y z column row' on each line")
+    add(
+        "pairs",
+        type=Path,
+        help="a table of x, y, z, column and row, in that order or under a header",
+    )
     add("--shape", type=int, nargs=2, required=True, metavar=("ROWS", "COLUMNS"))
     add("-o", "--output", type=Path, default=Path("camera.json"), help="default: camera.json")
 

@@ -10,6 +10,7 @@ from .space import MILLIMETERS
 _SYNONYMS = {"col": "column", "cols": "column", "u": "column", "v": "row", "rows": "row"}
 # With one of these words, x and y are an image's column and row.
 _IN_IMAGE = {"px", "pix", "pixel", "pixels", "image", "img", "2d", "detector", "screen"}
+_PIXEL = {"x": "column", "y": "row"}
 _UNITS = {"px", "pix", "pixel", "pixels", "in", *MILLIMETERS}
 # Short names that mean something only together, with the name and the sign of each.
 _SETS = (
@@ -34,47 +35,68 @@ class Header(NamedTuple):
         words = _words(self.line.cells[self.places[0]])
         return not {"l", "r", "lps", "ras"}.isdisjoint(words)
 
-    def pick(self, row: Line, index: int) -> list[str]:
-        """The wanted cells of a row. `index` is its place among the rows, from 0."""
+    def fitted(self, rows: Sequence[Line]) -> "Header":
+        """This header with a title for each cell, if all rows differ from it in the same way."""
+        titles, count = self.line.cells, len(self.places)
+        if all(len(row.cells) == len(titles) for row in rows):
+            return self
+        if all(len(numeric_cells(row)) == count for row in rows):
+            # The other words of a sentence are not titles.
+            kept = sorted(self.places)
+            line = self.line._replace(cells=[titles[place] for place in kept], delimiter=" ")
+            return Header(line, [kept.index(place) for place in self.places], self.factors)
+        if all(len(row.cells) == len(titles) + 1 for row in rows):
+            if counts_rows([row.cells[0] for row in rows]):  # R gives that column no title.
+                line = self.line._replace(cells=["", *titles])
+                return Header(line, [place + 1 for place in self.places], self.factors)
+        return self
+
+    def pick(self, row: Line) -> list[str]:
+        """The wanted cells of a row."""
         cells, titles = row.cells, self.line.cells
-        is_delimited = row.delimiter == self.line.delimiter and row.delimiter not in " \t"
-        if not is_delimited and len(cells) != len(titles):
+        is_delimited = row.delimiter == self.line.delimiter and row.delimiter != " "
+        # Tabs may line columns up, so with them an empty cell counts only if it has a title.
+        if row.delimiter == "\t" and len(cells) > len(titles):
             cells = [cell for cell in cells if cell]
         if len(cells) == len(titles) or (is_delimited and len(cells) < len(titles)):
             return [cells[place] if place < len(cells) else "" for place in self.places]
         # A name with delimiters in it, or one that has no title, shifts the numbers.
         numbers, first = numeric_cells(row), min(self.places)
-        count = max(self.places) + 1 - first
-        if len(numbers) == count + 1 and numbers[0].isdigit():
-            # The whole number must count the rows, as R writes them, or end a name: "bead 3".
-            is_counter = len(titles) == count and cells[0] in (str(index), str(index + 1))
-            ends_name = row.delimiter == " " and first == 1 and not is_number(cells[0])
-            numbers = numbers[1:] if is_counter or ends_name else numbers
-        is_shifted_left = len(cells) < len(titles) and first > 0 and is_number(cells[0])
-        if len(numbers) != count or is_shifted_left:
+        count, is_named = max(self.places) + 1 - first, not is_number(cells[0])
+        if len(numbers) == count + 1 and is_named and row.delimiter == " " and first == 1:
+            numbers = numbers[numbers[0].isdigit() :]  # The name ends in a number: "bead 3".
+        if len(numbers) != count or (first > 0 and not is_named):
             raise ValueError(
                 f"line {row.number} has {len(cells)} cells, and the header has {len(titles)}"
             )
         return [numbers[place - first] for place in self.places]
 
 
-def find_header(lines: Sequence[Line], names: Sequence[str]) -> Header | None:
-    """The last of these lines that names all the columns, or None if none names two of them."""
+def counts_rows(cells: Sequence[str]) -> bool:
+    """Whether these cells of several rows count them, from 0 or from 1."""
+    counts = ([str(start + index) for index in range(len(cells))] for start in (0, 1))
+    return len(cells) > 1 and list(cells) in counts
+
+
+def find_header(lines: Sequence[Line], names: Sequence[str], width: int) -> Header | None:
+    """The last of these lines that names all the columns of rows that have `width` cells.
+
+    A line that names only some is refused, unless it is a mere title that has them in order.
+    """
     wanted, partial = [_meaning(_words(name)) for name in names], None
     for line in reversed(lines):
-        titled = line._replace(cells=_titles(line))
-        # The names may also stand in a sentence, such as "Beads (x, y, z, row, column)".
-        words = [[word] for cell in line.cells for word in _words(cell)]
-        listed = [word for word in words if _meaning(word) in wanted]
-        prose = line._replace(cells=[word for (word,) in listed], delimiter=" ")
-        for header in (titled, prose):
+        # The names may also stand in a sentence, such as "Beads, as x y z row column".
+        words = [word for cell in line.cells for word in _words(cell)]
+        for header in (line, line._replace(cells=words, delimiter=" ")):
+            header = header._replace(cells=_titles(header))
             found = _columns([_words(cell) for cell in header.cells], wanted)
             if all(len(found[name]) == 1 for name in wanted):
                 places, factors = zip(*(found[name][0] for name in wanted), strict=True)
                 return Header(header, list(places), list(factors))
-            if header is titled and sum(map(bool, found.values())) > 1:
-                if partial is None and len(header.cells) >= len(wanted) - 2:
-                    partial = line.number, [name for name in wanted if len(found[name]) != 1]
+            order = [found[name][-1][0] for name in wanted if found[name]]
+            is_header = len(_titles(line)) == width or order != sorted(order)
+            if partial is None and len(order) > 1 and is_header:
+                partial = line.number, [name for name in wanted if len(found[name]) != 1]
     if partial:
         raise ValueError(
             f"line {partial[0]}: the header does not name exactly one column for "
@@ -86,8 +108,9 @@ def find_header(lines: Sequence[Line], names: Sequence[str]) -> Header | None:
 def _titles(line: Line) -> list[str]:
     """The header's cells. Where spaces separate them, a unit stays with its name."""
     titles: list[str] = []
+    units = _UNITS - ({"px"} if "py" in map(str.lower, line.cells) else set())
     for cell in line.cells:
-        if titles and line.delimiter == " " and cell.lower() in _UNITS - {"px"}:
+        if titles and line.delimiter == " " and cell.lower() in units:
             titles[-1] += f" {cell}"
         elif titles or not (line.is_comment and line.delimiter == " " and cell[-1:] in ":="):
             titles.append(cell)
@@ -110,7 +133,7 @@ def _meaning(words: list[str]) -> str:
     if len(axes) != 1 or "ray" in words:
         return " ".join(_without_unit(words))
     is_image = not _IN_IMAGE.isdisjoint(words) and MILLIMETERS.keys().isdisjoint(words)
-    return {"x": "column", "y": "row"}.get(axes[0], "z") if is_image else axes[0]
+    return _PIXEL.get(axes[0], "z") if is_image else axes[0]
 
 
 def _without_unit(words: list[str]) -> list[str]:
@@ -130,9 +153,7 @@ def _columns(titles: list[list[str]], wanted: list[str]) -> dict[str, list[tuple
         for place in range(len(meanings)):
             is_pair = sorted(meanings[place : place + 2]) == ["x", "y"]
             if is_pair and meanings[place + 2 : place + 3] != ["z"] and "column" in wanted:
-                meanings[place : place + 2] = map(
-                    {"x": "column", "y": "row"}.__getitem__, meanings[place : place + 2]
-                )
+                meanings[place : place + 2] = [_PIXEL[x] for x in meanings[place : place + 2]]
                 break
     found = {}
     for name in wanted:

@@ -11,13 +11,14 @@ from jaxtyping import Float
 
 from .cells import Line, is_number, numeric_cells, read_text, split_lines, to_numbers
 from .files import PathLike, naming
-from .headers import Header, find_header
+from .headers import Header, counts_rows, find_header
 from .markups import is_markups, parse_markups
 
 # The names under which a spreadsheet sums up the rows above.
 _SUMMARY = re.compile(
     r"((grand|sub|column|overall)\W*)?(totals?|totale|sum|summe|gesamt|somme|suma|mean|average|avg"
-    r"|mittelwert|moyenne|median|count|rms|st(andar)?d?\W*dev(iation)?|std)(\W+(all|of\b.*|\d+))?\W*",
+    r"|mittelwert|moyenne|median|count|rms|st(andar)?d?\W*dev(iation)?|std)"
+    r"(\W+(all|of\b.*|\d+( \w+)?))?\W*",
     re.IGNORECASE,
 )
 _EXTREME = re.compile(r"(min|max)(imum)?\W*|sd", re.IGNORECASE)
@@ -59,10 +60,17 @@ def parse_table(
     """The table of `read_table`, and the header that placed its columns, if one did."""
     lines = _without_summaries(split_lines(text))
     # A title may hold a few numbers, such as a date, but not as many as a row.
-    above = itertools.takewhile(lambda line: len(numeric_cells(line)) < len(names), lines)
-    if header := find_header(list(above), names):
-        body = _rows([line for line in lines if line.number > header.line.number], header.line)
-        rows = to_numbers({line.number: header.pick(line, i) for i, line in enumerate(body)})
+    above = list(itertools.takewhile(lambda line: len(numeric_cells(line)) < len(names), lines))
+    width = sum(len(line.cells) for line in lines[len(above) :][:1])
+    if header := find_header(above, names, width):
+        body = [line for line in lines if line.number > header.line.number]
+        for line in body:
+            later = None if numeric_cells(line) else find_header([line], names, width)
+            if later and later[1:] != header[1:] and not line.is_comment:
+                raise ValueError(f"line {line.number} is a second header, with other columns")
+        body = _rows(body, header.line)
+        header = header.fitted(body)
+        rows = to_numbers({line.number: header.pick(line) for line in body})
         table = np.array(list(rows.values())) * header.factors
     else:
         rows = to_numbers({line.number: numeric_cells(line) for line in _rows(lines, None)})
@@ -77,16 +85,23 @@ def parse_table(
 
 def _without_summaries(lines: list[Line]) -> list[Line]:
     """The lines, less those such as "Total" and "Mean" that follow rows of numbers."""
-    names = [next(cell for cell in line.cells if cell) for line in lines]
-    first = next((line.number for line in lines if numeric_cells(line)), 0)
+    names = {line.number: _name(line) for line in lines}
+    first = next((line.number for line in lines if numeric_cells(line)), None)
+    if first is None or _SUMMARY.fullmatch(names[first]):
+        return lines
+    later = {number: name for number, name in names.items() if number > first}
+    summaries = {number for number, name in later.items() if _SUMMARY.fullmatch(name)}
     # Min and Max are fair names for points, so they count only beside other summaries.
-    has_summary = any(map(_SUMMARY.fullmatch, names))
-    return [
-        line
-        for line, name in zip(lines, names, strict=True)
-        if line.number <= first
-        or not (_SUMMARY.fullmatch(name) or (has_summary and _EXTREME.fullmatch(name)))
-    ]
+    if summaries:
+        summaries |= {number for number, name in later.items() if _EXTREME.fullmatch(name)}
+    return [line for line in lines if line.number not in summaries]
+
+
+def _name(line: Line) -> str:
+    """The first text of a row. After the numbers it may be a remark, so only a total counts."""
+    cells = [cell for cell in line.cells if cell]
+    name = next((cell for cell in cells if not is_number(cell)), "")
+    return name if name in cells[:2] or name.lower() in ("total", "sum") else ""
 
 
 def _rows(lines: list[Line], header: Line | None) -> list[Line]:
@@ -110,8 +125,7 @@ def _rows(lines: list[Line], header: Line | None) -> list[Line]:
 
 def _by_position(rows: dict[int, list[float]], count: int) -> Float[np.ndarray, "rows columns"]:
     """The rows, which must have `count` numbers each, or with a count of 0 all as many."""
-    firsts = [row[0] for row in rows.values()]
-    is_counted = len(rows) > 1 and firsts[0] in (0, 1) and (np.diff(firsts) == 1).all()
+    is_counted = counts_rows([f"{row[0]:g}" for row in rows.values()])
     if count and is_counted and all(len(row) == count + 1 for row in rows.values()):
         return np.array(list(rows.values()))[:, 1:]
     expected = count or statistics.mode(len(row) for row in reversed(rows.values()))

@@ -64,6 +64,8 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
+# After a failed write, nibabel and NumPy leave their file for the garbage collector to close.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize(
     "name",
     [kind + suffix for kind, (suffixes, _) in WRITERS.items() for suffix in suffixes.split()],

@@ -19,6 +19,8 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _SPREADSHEET = re.compile(
     r"#(DIV/0|N/A|VALUE|REF|NAME|NUM|NULL)\b|(?<![^,;\t\r\n\"])\(\d+\.?\d*\)(?=\"?([,;\t\r\n]|$))"
 )
+# A name may end in a colon, an equals sign or a bracket, as in "tip: 1, 2, 3" and "tip (1, 2, 3)".
+_NAME_END = re.compile(r"^([^,;|\t\n]*?\w) *(?:[:=] +|[:= ]*[(\[]+ *)(?=[-+.\de]+, )", re.MULTILINE)
 _PLAIN = str.maketrans("\u2212\u00a0[](){}", "- " + " " * 6)
 # Where two give as many numbers, the earlier one wins: "1,5 2,5" has decimal commas.
 _DELIMITERS = "\t;| ,"
@@ -48,7 +50,7 @@ def split_lines(text: str) -> list[Line]:
     if found := _SPREADSHEET.search(text):
         number = len(text[: found.end()].splitlines())
         raise ValueError(f"line {number}: {found[0].strip(',;')!r} is not a plain number")
-    texts = text.translate(_PLAIN).split("\n")
+    texts = _NAME_END.sub(r"\1,", text).translate(_PLAIN).splitlines() or [""]
     if max(map(len, texts)) > 10_000:
         raise ValueError("the file is not a table of numbers: it has a line past 10,000 characters")
     usual, lines = _best_delimiter([line for line in texts if not _is_comment(line)][:200]), []
@@ -114,7 +116,9 @@ def _is_comment(line: str) -> bool:
 
 def _best_delimiter(lines: Sequence[str]) -> str:
     def merit(delimiter: str) -> tuple[int, int]:
-        rows = [_read(line, delimiter) for line in lines]
+        # Splitting the cells further at spaces would miscount "1,5 2,5" and "bead 1, 2, 3".
+        split = _read if delimiter in " ," else _split
+        rows = [split(line, delimiter) for line in lines if delimiter in line]
         numbers = sum(is_number(cell) for row in rows for cell in row)
         return numbers, 0 if numbers else sum(map(len, rows))
 

@@ -84,7 +84,7 @@ def find_header(lines: Sequence[Line], names: Sequence[str], width: int) -> Head
     A line that names only some is refused, unless it is a mere title that has them in order.
     """
     wanted, partial = [_meaning(_words(name)) for name in names], None
-    for line in reversed(lines):
+    for line in reversed(_with_units_joined(lines)):
         # The names may also stand in a sentence, such as "Beads, as x y z row column".
         words = [word for cell in line.cells for word in _words(cell)]
         for header in (line, line._replace(cells=words, delimiter=" ")):
@@ -103,6 +103,21 @@ def find_header(lines: Sequence[Line], names: Sequence[str], width: int) -> Head
             f"{' and '.join(map(repr, partial[1]))}; title the columns {', '.join(names)}"
         )
     return None
+
+
+def _with_units_joined(lines: Sequence[Line]) -> list[Line]:
+    """The lines, with each line of units joined to the titles above it."""
+    joined: list[Line] = []
+    for line in lines:
+        units = [cell.lower() for cell in line.cells]
+        if joined and len(units) == len(joined[-1].cells) and set(units) <= _UNITS | {""}:
+            titles = [
+                f"{title} {unit}" for title, unit in zip(joined[-1].cells, units, strict=True)
+            ]
+            joined[-1] = joined[-1]._replace(cells=titles)
+        else:
+            joined.append(line)
+    return joined
 
 
 def _titles(line: Line) -> list[str]:

@@ -75,7 +75,7 @@ def parse_table(
     else:
         rows = to_numbers({line.number: numeric_cells(line) for line in _rows(lines, None)})
         table = _by_position(rows, len(names))
-    is_sum = len(table) > 3 and np.allclose(table[:-1].sum(0), table[-1], rtol=1e-6, atol=0)
+    is_sum = len(table) > 3 and np.allclose(table[:-1].sum(0), table[-1], rtol=1e-3, atol=0)
     if names and is_sum and np.count_nonzero(table[-1]) > 2:
         raise ValueError(
             f"line {max(rows)} is the sum of the rows above; delete it, or name it Total"

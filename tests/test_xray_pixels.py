@@ -99,14 +99,16 @@ def test_declared_shapes_all_apply(read, kind):
         f"RadiusOfCircular{kind}": 42,
         f"VerticesOfThePolygonal{kind}": [1, 1, 1, 80, 60, 80, 60, 1],
     }
-    inside = (COLUMNS >= 10) & (COLUMNS < 80) & (ROWS >= 8) & (ROWS < 60)
+    first = 1 if kind == "Collimator" else 0  # Its edges are obscured, and a shutter's are shown.
+    inside = (COLUMNS >= 10 + first) & (COLUMNS < 80) & (ROWS >= 8 + first) & (ROWS < 60)
     inside &= np.hypot(1.25 * (ROWS - 35), COLUMNS - 45) <= 42
     for outside in (0, 65535):
         np.testing.assert_array_equal(
             read(np.where(inside, intensity(BODY), np.uint16(outside)), **tags).mask, inside
         )
-    with pytest.raises(ValueError, match="mask is empty"):
-        read(intensity(BODY), **tags | {f"CenterOfCircular{kind}": [500, 500]})
+    # A shape that leaves nothing of an exposed picture is wrong.
+    tags |= {f"CenterOfCircular{kind}": [500, 500], f"{kind}Shape": "CIRCULAR"}
+    assert read(intensity(BODY), **tags).mask.all()
 
 
 @pytest.mark.parametrize("twin", ["linear", "log", "plate, bone white"])

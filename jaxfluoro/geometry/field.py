@@ -1,147 +1,96 @@
 """Finding the collimated field of an X-ray from its pixels alone.
 
-Image intensifiers, collimators and shutters all leave a convex field that ends in a sharp step down
-to an even darkness. So the candidates are the convex hulls of the pixels above each of a ladder of
-levels, and the field is the hull of the highest level that ends in such a step. Dark anatomy fails
-the tests: its outline moves with the level, is not convex, or keeps darkening past the step.
+The search runs on the image binned into cells. It looks in turn for a painted border, a dark convex
+one, and straight blades.
 """
 
+from typing import Any
+
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
+
+from .blades import SIDE, find_blades
+from .borders import dark_border, painted_border, step_width
+from .cells import binned, filtered, opened, sampled
+from .eager import AnyArray, library
+from .hulls import FAR, cuts, filled, shrunk, spans
 
 # The search runs on at most this many cells a side.
 _CELLS = 256
-# Shares of the brightest cell, each 1.41 times the next, and last anything above black.
-_LEVELS = np.append(0.5 ** (1 + np.arange(22) / 2), 0).astype(np.float32)
-# A hull is a polygon with these outward normals, none of them exactly along a column.
-_ANGLES = np.arange(192) * (2 * np.pi / 192) + 1e-5
-_RIGHT, _DOWN = np.cos(_ANGLES).astype(np.float32), np.sin(_ANGLES).astype(np.float32)
-_FAR = 1e6
 
 
 def find_field(
-    pixels: Float[Array, "r c"], mask: Bool[Array, "r c"] | None = None
-) -> Bool[Array, "r c"]:
+    pixels: Float[AnyArray, "r c"], mask: Bool[AnyArray, "r c"], *, is_raw: bool = False
+) -> Bool[AnyArray, "r c"]:
     """The exposed part of an image in which air is bright, less a margin for the penumbra.
 
-    An image with no dark border is kept whole. With `mask`, the result lies within it; if that
-    already leaves the border out, it comes back as it is.
+    An image with no border is kept whole. The result lies within `mask`; if that already leaves the
+    border out, it comes back as it is. An image that `is_raw` has no border painted white.
     """
-    mask = jnp.ones(pixels.shape, bool) if mask is None else mask
-    cell = -(-max(pixels.shape) // _CELLS)
-    cells = _cells(jax.lax.stop_gradient(pixels), cell)
-    # The width in cells that a border's step may take.
-    step = max(1.0, max(cells.shape) / 100)
-    levels = cells.max() * _LEVELS
-    hulls = jax.vmap(_hull, (None, 0))(cells, levels)
+    xp, (height, width) = library(pixels, mask), pixels.shape
+    pixels = np.asarray(pixels, np.float32) if xp is np else jax.lax.stop_gradient(pixels)
+    pixels, mask = xp.maximum(pixels, 0), xp.asarray(mask)
+    if min(height, width) < max(height, width) / 32 or min(height, width) < 16:
+        return mask  # There is no room for a border and a field.
+    cell, size = -(-max(height, width) // _CELLS), 5 if max(height, width) > 128 else 3
+    means = binned(pixels, cell, xp.add)
+    brightest = xp.maximum(means.max(), 1e-30)
+    means, darkest = means / brightest, binned(pixels, cell, xp.minimum) / brightest
 
-    def drift(rungs: int) -> Float[Array, " levels"]:
-        """How many steps each hull moves when its level is lowered by this many rungs."""
-        lower = np.minimum(np.arange(len(_LEVELS)) + rungs, len(_LEVELS) - 1)
-        return (hulls[lower] - hulls).max(1) / step
+    paint = _paint(means)
+    contrast = opened(xp.abs(xp.log((means + 0.02) / (paint + 0.02))), size)
+    painted = painted_border(contrast, paint > 0.75)
+    painted = xp.where(is_raw & (paint > 0.75), FAR, painted)
+    unpainted = filled(spans(painted, len(means)), means.shape[1])
+    hull, is_enclosed = dark_border(opened(darkest, size) * unpainted)
 
-    judged = jax.vmap(_judge, (None, 0, 0, None))(cells, levels, hulls, step)
-    is_outline, is_sharp, is_even, is_enclosed = judged
-    is_step = ((drift(3) <= 1.5) & is_even) | (drift(6) <= 1.5) | (drift(14) <= 5)
-    # Darkness in all four corners is hardly anatomy, so there a softer edge will do.
-    is_soft_step = (is_even & (drift(3) <= 3)) | (drift(14) <= 8)
-    accepted = is_outline & ((is_sharp & is_step) | (is_enclosed & is_soft_step))
-    # Three rungs down, the hull takes in the dark anatomy along its edge. Where it moves less on
-    # the way it crosses only the penumbra, which tells how much of that to take off.
-    rung = jnp.argmax(accepted)
-    hull = hulls[jnp.minimum(rung + 3, len(_LEVELS) - 1)]
-    frame = np.maximum(_RIGHT, 0) * cells.shape[1] + np.maximum(_DOWN, 0) * cells.shape[0]
-    cuts = hull < frame - 0.5
-    moves = hull - hulls[rung]
-    lesser = cuts & (moves <= jnp.mean(moves, where=cuts) + 1e-3)
-    hull = cell * (hull - jnp.where(cuts, 1.5 * jnp.mean(moves, where=lesser) + 0.5, 0))
-    first, last = _spans(hull, pixels.shape, np.array([0, cell * step], np.float32))
-    columns = np.arange(pixels.shape[1], dtype=np.float32) + 0.5
-    field, core = ((columns >= first[n, :, None]) & (columns <= last[n, :, None]) for n in (0, 1))
-    # A round field that only touches the frame leaves slivers of border there.
-    trim = jnp.where(is_enclosed[rung], cell - 1, 0)
-    for index, size in zip(
-        np.indices(pixels.shape, np.int32, sparse=True), pixels.shape, strict=True
-    ):
-        core &= np.minimum(index, size - 1 - index) >= trim
-    is_needed = accepted.any() & (mask & ~field).any() & (mask & core).any()
-    return jnp.where(is_needed, mask & core, mask)
-
-
-def _cells(pixels: Float[Array, "r c"], cell: int) -> Float[Array, "a b"]:
-    """The darkest pixel of each cell, without bright specks and lettering."""
-    size = 5 if max(pixels.shape) > 128 else 3
-    # An opening: the least value around each cell, then the greatest of those.
-    reach = size // 2 * cell
-    padding = [(reach, reach + -side % cell) for side in pixels.shape]
-    cells = jax.lax.reduce_window(
-        pixels, np.inf, jax.lax.min, (size * cell,) * 2, (cell, cell), padding
+    # A scanner blurs the edge of a frame. Around black, the dark border allows for that already.
+    step = step_width(means.shape)
+    is_blurred = cuts(painted, means.shape) & (paint > 0.02)
+    narrower = xp.minimum(hull, xp.where(is_blurred, painted - 0.6 * step, painted))
+    field, core = (
+        filled(shrunk(spans(cell * outline, height), [cell * depth], width)[0], width)
+        for outline, depth in ((xp.minimum(hull, painted) + 0.25, 0), (narrower, step))
     )
-    cells = jax.lax.reduce_window(cells, -np.inf, jax.lax.max, (size, size), (1, 1), "SAME")
-    return jnp.maximum(cells, 0)
+    # A round field that only touches the image's edge leaves slivers of border there.
+    trim = xp.where(is_enclosed, cell - 1, 0)
+    for index, side in zip(np.indices(mask.shape, np.int32, sparse=True), mask.shape, strict=True):
+        core &= np.minimum(index, side - 1 - index) >= trim
+    inside = xp.where((mask & ~field).any() & (mask & core).any(), mask & core, mask)
+
+    cells = (binned(part, cell, xp.logical_and) for part in (mask, mask & core))
+    between = inside & _between_blades(means * unpainted, *cells, cell=cell, shape=mask.shape)
+    return xp.where(between.any(), between, inside)
 
 
-def _hull(cells: Float[Array, "a b"], level: Float[Array, ""]) -> Float[Array, " normals"]:
-    """How far the cells above `level` reach along each normal, from the image's corner."""
-    rows, columns = (np.arange(size, dtype=np.float32) + 0.5 for size in cells.shape)
-    first = jnp.where(cells > level, columns, _FAR).min(1)
-    last = jnp.where(cells > level, columns, -_FAR).max(1)
-    reach = jnp.where(_RIGHT[:, None] > 0, last, first) * _RIGHT[:, None] + _DOWN[:, None] * rows
-    return jnp.where(first <= last, reach, -_FAR).max(1) + (np.abs(_RIGHT) + np.abs(_DOWN)) / 2
+def _paint(cells: Float[AnyArray, "a b"]) -> Any:
+    """The gray level that paint would have: that of the corner most like the image's edge."""
+    xp = library(cells)
+    edge = xp.concatenate([cells[0], cells[-1], cells[:, 0], cells[:, -1]])
+    corners = cells[np.array([0, 0, -1, -1]), np.array([0, -1, 0, -1])]
+    return corners[(xp.abs(edge - corners[:, None]) < 0.01).sum(1).argmax()]
 
 
-def _spans(
-    hull: Float[Array, " normals"], shape: tuple[int, ...], depths: Float[np.ndarray, " n"]
-) -> tuple[Float[Array, "n r"], Float[Array, "n r"]]:
-    """Where each row enters and leaves the hull, shrunk by each depth but not from the frame."""
-    rows, columns = (np.arange(size, dtype=np.float32) + 0.5 for size in shape)
-    crossing = (hull - rows[:, None] * _DOWN) / _RIGHT
-    first = jnp.where(_RIGHT < 0, crossing, -_FAR).max(1)
-    last = jnp.where(_RIGHT > 0, crossing, _FAR).min(1)
-    # As limits on column and on -column, so that one expression moves both inwards.
-    limits = jnp.stack(
-        [jnp.where(first < 0.5, -_FAR, first), jnp.where(last > columns[-1], -_FAR, -last)]
+def _between_blades(
+    cells: Float[AnyArray, "a b"],
+    mask: Bool[AnyArray, "a b"],
+    field: Bool[AnyArray, "a b"],
+    *,
+    cell: int,
+    shape: tuple[int, ...],
+) -> Bool[AnyArray, "r c"]:
+    """The pixels that no blade covers, found on cells resampled to the search's own size."""
+    xp, scale = library(cells, mask, field), max(cells.shape) / SIDE
+    counts = [int(side / scale) for side in cells.shape]
+    rows, columns = (
+        scale * (index - (count - 1) / 2) + (side - 1) / 2
+        for index, count, side in zip(
+            np.indices(counts, np.float32, sparse=True), counts, cells.shape, strict=True
+        )
     )
-    around = np.linspace(-np.pi / 2, np.pi / 2, 5, dtype=np.float32)
-    nearby = np.arange(shape[0])[:, None] + np.rint(depths[:, None, None] * np.sin(around))
-    moved = limits[:, np.clip(nearby, 0, shape[0] - 1).astype(np.int32)]
-    moved += depths[:, None, None] * np.cos(around)
-    moved = jnp.where(depths[:, None] >= 0, moved.max(-1), moved.min(-1))
-    # Without the barrier, XLA works out each row's limits again for every pixel.
-    first, last = jax.lax.optimization_barrier(moved)
-    return first, -last
-
-
-def _judge(
-    cells: Float[Array, "a b"], level: Float[Array, ""], hull: Float[Array, " normals"], step: float
-) -> tuple[Bool[Array, ""], ...]:
-    """Whether a hull outlines the lit cells, is sharp, has an even outside, and has no corner."""
-    height, width = cells.shape
-    first, last = _spans(hull, cells.shape, step * np.array([-3, -1, 0, 1, 2, 6], np.float32))
-    start = jnp.clip(jnp.ceil(first - 0.5), 0, width).astype(jnp.int32)
-    stop = jnp.maximum(jnp.clip(jnp.floor(last + 0.5), 0, width).astype(jnp.int32), start)
-
-    # Sums over the rings between one depth and the next, from the image's frame inwards.
-    values = jnp.stack([jnp.ones_like(cells), cells, (cells > 0).astype(cells.dtype)], axis=-1)
-    running = jnp.pad(jnp.cumsum(values, 1), ((0, 0), (1, 0), (0, 0)))
-    at_start, at_stop = running[np.arange(height), jnp.stack([start, stop])]
-    area, light, gray = -jnp.diff(at_stop - at_start, axis=0, prepend=running[None, :, -1]).sum(1).T
-    far, near, _, _, band, deep = range(6)
-    columns = np.arange(width, dtype=np.int32)
-    outer, inner = ((columns >= start[n, :, None]) & (columns < stop[n, :, None]) for n in (3, 4))
-    is_lit = (outer & ~inner & (cells > level)).astype(cells.dtype).sum() > 0.6 * area[band]
-    is_central = (start[2, height // 2] <= width // 2) & (width // 2 < stop[2, height // 2])
-    border = area[:3].sum() / cells.size
-    is_sharp = light[band] * area[deep] > 0.65 * light[deep] * area[band]
-    # Black cells are left out: a gray border often lies in a black frame.
-    is_even = light[far] * gray[near] >= 0.5 * light[near] * gray[far]
-    ends = np.array([0, height - 1])
-    is_enclosed = ((start[2, ends] > 0) & (stop[2, ends] < width)) | (start == stop)[2, ends]
-    return (
-        is_lit & is_central & (border > 0.005) & (border < 0.95),
-        is_sharp,
-        is_even,
-        is_enclosed.all(),
-    )
+    layers = xp.stack([cells, mask, filtered(field, 5, xp.logical_and)]).astype(np.float32)
+    image, mask, field = sampled(layers, rows, columns)
+    normals, limits = find_blades(image, mask > 0.9, field > 0.9)
+    limits = scale * limits + (normals[0] * cells.shape[1] + normals[1] * cells.shape[0]) / 2
+    return filled(spans(cell * limits, shape[0], normals), shape[1])

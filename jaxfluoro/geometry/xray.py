@@ -3,13 +3,13 @@
 from typing import final
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .camera import Camera
 from .checks import Numbers, checked, is_traced
+from .eager import AnyArray, library
 from .field import find_field
 from .summary import opaque, sides, single
 
@@ -57,8 +57,8 @@ class Xray(eqx.Module):
         `mask` leaves out.
         """
         pixels = checked("the X-ray", pixels, (None, None))
-        image, field = _from_intensity(pixels, _checked_mask(mask, pixels.shape))
-        return cls(image, camera, field)
+        field = find_field(pixels, _checked_mask(mask, pixels.shape))
+        return cls(attenuation_of(pixels, field), camera, field)
 
     def with_camera(self, camera: Camera) -> "Xray":
         """This X-ray with another camera."""
@@ -97,12 +97,13 @@ def _checked_mask(mask: Numbers | None, shape: tuple[int, ...]) -> Bool[Array, "
     return array
 
 
-@jax.jit
-def _from_intensity(
-    pixels: Float[Array, "r c"], mask: Bool[Array, "r c"]
-) -> tuple[Float[Array, "r c"], Bool[Array, "r c"]]:
-    mask = find_field(pixels, mask)
-    brightest = jnp.maximum(jnp.where(mask, pixels, 0).max(), 1e-30)
+def attenuation_of(
+    pixels: Float[AnyArray, "r c"], mask: Bool[AnyArray, "r c"]
+) -> Float[AnyArray, "r c"]:
+    """`log(brightest / pixel)` within the mask, and 0 outside it."""
+    xp = library(pixels, mask)
+    pixels, mask = xp.asarray(pixels), xp.asarray(mask)
+    brightest = xp.maximum(xp.where(mask, pixels, 0).max(), 1e-30)
     # A pixel that counted nothing is given half the least that any other did.
-    darkest = jnp.where(mask & (pixels > 0), pixels, brightest).min() / 2
-    return jnp.where(mask, jnp.log(brightest / jnp.maximum(pixels, darkest)), 0), mask
+    darkest = xp.where(mask & (pixels > 0), pixels, brightest).min() / 2
+    return xp.where(mask, xp.log(brightest / xp.maximum(pixels, darkest)), 0)

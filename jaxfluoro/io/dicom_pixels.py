@@ -1,47 +1,31 @@
-"""What the pixels of a DICOM X-ray mean, and which of them the header leaves out."""
-
-from typing import Any
+"""What the pixels of a DICOM X-ray mean."""
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from .dicom import Frame
+from .dicom_masks import declared_mask, jaw_step
 from .files import decoding
 from .pixels import Pixels, gray
+from .polarity import BEYOND_DOUBT, CLEAR, dose_evidence, picture_evidence
+
+_PLATES, _FLUOROSCOPY = ("CR", "DX", "MG", "IO", "PX"), ("XA", "RF", "DS", "DF", "CF")
 
 
 def pixels_of(frame: Frame) -> Pixels:
     """A frame's values after its modality transform, and how they follow the X-ray intensity."""
     stored = gray(frame.pixels())
-    mask = _declared_mask(frame, stored)
-    bits = int(frame.number("BitsStored") or 16)
-    least = -(2 ** (bits - 1)) if frame.number("PixelRepresentation") else 0
-    ends = np.array([least, least + 2**bits - 1], float)
-    relationship = frame.word("PixelIntensityRelationship")
-    is_radiograph = frame.word("Modality") in ("CR", "DX", "MG") or "DRR" in frame.words(
-        "ImageType"
-    )
-    # Radiographs are stored close to logarithms. A display's gamma is a scale in the logarithm.
-    is_log = relationship == "LOG" or (is_radiograph and not relationship)
-    if (table := _table(frame)) is not None:
-        first, levels = table
-        values, ends = (
-            levels[np.clip(v - first, 0, len(levels) - 1).astype(int)] for v in (stored, ends)
-        )
-        is_log = is_log and not relationship  # Beside a stated relationship, it leads to intensity.
-    else:
-        slope, intercept = frame.rescale
-        values, ends = stored * slope + intercept, ends * slope + intercept
-    is_inverted = frame.word("PhotometricInterpretation") == "MONOCHROME1"
-    if sign := frame.number("PixelIntensityRelationshipSign"):
-        is_air_high = (sign > 0) == (ends[1] > ends[0])
-    elif is_radiograph and relationship != "LIN":
-        is_air_high = is_inverted  # shown with bone white
-    elif is_radiograph:
-        is_air_high = True
-    else:
-        is_air_high = is_inverted == _has_white_surround(frame, values, is_inverted)
-    return Pixels(values, mask, bool(is_air_high), is_log, (float(ends.min()), float(ends.max())))
+    pixels = _transformed(frame, stored)
+    # One frame speaks for the whole run, and the answer is kept with the header that they share.
+    known = vars(frame.dataset)
+    if "_is_air_high" not in known:
+        middle = int(frame.number("NumberOfFrames") or 1) // 2
+        if middle == frame.index:
+            known["_is_air_high"] = _is_air_high(frame, pixels)
+        else:
+            other = Frame(frame.path, frame.dataset, middle)
+            known["_is_air_high"] = _is_air_high(other, _transformed(other, gray(other.pixels())))
+    return pixels._replace(is_air_high=known["_is_air_high"])
 
 
 def mask_frames(frame: Frame) -> list[int]:
@@ -71,6 +55,106 @@ def _table(frame: Frame) -> tuple[int, Float[np.ndarray, " n"]] | None:
         return int(first), np.array(data, float)[:count].reshape(count)
 
 
+def _transformed(frame: Frame, stored: Float[np.ndarray, "r c"]) -> Pixels:
+    """A frame's pixels, with the polarity that its PixelIntensityRelationshipSign gives, if any."""
+    bits = int(frame.number("BitsStored") or 16)
+    least = -(2 ** (bits - 1)) if frame.number("PixelRepresentation") else 0
+    ends = np.array([least, least + 2**bits - 1], float)
+    relationship = frame.word("PixelIntensityRelationship")
+    # Radiographs are stored close to logarithms. A display's gamma is a scale in the logarithm.
+    is_log = relationship == "LOG" or (_is_radiograph(frame) and not relationship)
+    is_counted = frame.word("Modality") == "RTIMAGE" and not is_log
+    if is_counted:
+        ends = _counted_from(stored, ends)
+    if (table := _table(frame)) is not None:
+        first, levels = table
+        values, ends = (
+            levels[np.clip(v - first, 0, len(levels) - 1).astype(int)] for v in (stored, ends)
+        )
+        is_log = is_log and not relationship  # Beside a stated relationship, it leads to intensity.
+    else:
+        slope, intercept = frame.rescale
+        values, ends = stored * slope + intercept, ends * slope + intercept
+    sign = frame.number("PixelIntensityRelationshipSign")
+    is_air_high = bool((sign > 0) == (ends[1] > ends[0])) if sign else None
+    least, greatest = float(ends.min()), float(ends.max())
+    if is_counted:  # No dose is at an end of the range, or at a calibrated 0 nearer to the values.
+        low, high = np.percentile(values, (1, 99))
+        least = 0.0 if least < 0 <= low + 0.02 * (high - low) else least
+        greatest = 0.0 if high - 0.02 * (high - low) <= 0 < greatest else greatest
+        values, least, greatest = values - least, 0.0, greatest - least
+    is_portal = is_counted and (frame.number("KVP") or np.inf) > 500
+    mask = declared_mask(frame, stored)
+    return Pixels(values, mask, is_air_high, is_log, (least, greatest), is_counted, is_portal)
+
+
+def _counted_from(
+    stored: Float[np.ndarray, "r c"], ends: Float[np.ndarray, "2"]
+) -> Float[np.ndarray, "2"]:
+    """The range of a portal imager, which often has 14 bits or fewer in a file of 16."""
+    low, high = np.percentile(stored, (0.1, 99.9))
+    for top in (2**10 - 1, 2**12 - 1, 2**13 - 1, 2**14 - 1, 2**15 - 1):
+        is_reached = top - high < 0.01 * (high - low)
+        if high <= top + 1 and top < ends[1] and (is_reached or top == 2**14 - 1):
+            return np.array([ends[0], top], float)
+    return ends
+
+
+def _is_radiograph(frame: Frame) -> bool:
+    """Whether the image is of a kind that is shown with bone white."""
+    is_drr = "DRR" in frame.words("ImageType")
+    return is_drr or frame.word("Modality") in _PLATES or _is_film(frame)
+
+
+def _is_film(frame: Frame) -> bool:
+    """Whether the image is a digitized film, by its tags or by a secondary capture's size."""
+    modality = frame.word("Modality")
+    # No screen that is captured has as many pixels and gray levels as a film scanner.
+    is_large = min(frame.shape) > 1400 and (frame.number("BitsStored") or 0) > 8
+    is_capture = modality in ("", "OT", "SC") and not frame.get("PixelIntensityRelationship")
+    is_scanned = frame.word("ConversionType") == "DF" and modality not in _FLUOROSCOPY
+    return modality == "RG" or is_scanned or (is_capture and is_large)
+
+
+def _is_air_high(frame: Frame, pixels: Pixels) -> bool | None:
+    """Whether more X-rays give a higher value, by the tags and by the picture. None if unknown."""
+    values, stated, modality = pixels.values, pixels.is_air_high, frame.word("Modality")
+    relationship = frame.word("PixelIntensityRelationship")
+    is_inverted = frame.word("PhotometricInterpretation") == "MONOCHROME1"
+    if values.min() == values.max():  # A blank frame has nothing to add to the tags.
+        return _is_radiograph(frame) == is_inverted if stated is None else stated
+    if modality == "RTIMAGE" and not pixels.is_log:
+        # Portal imagers count up or down, whatever they say of the display.
+        evidence = dose_evidence(values, pixels.ends) + 4 * np.sign(jaw_step(frame, values))
+        if stated is not None:
+            return _unless(stated, evidence, 5)
+        hint = (1.0 if relationship else 0.4) * (-1 if is_inverted else 1)
+        return _unless(None, evidence + hint, 0.9)
+    if _is_radiograph(frame):
+        is_shown = frame.word("PresentationIntentType") == "FOR PRESENTATION"
+        if stated is None and relationship == "LIN" and not is_shown:
+            return True
+        if stated is not None and (stated == is_inverted or not is_shown):
+            return stated
+        # Here a radiograph is shown with bone white, unless its sign says otherwise. Either of the
+        # two tags may then be the wrong one.
+        evidence = picture_evidence(values, pixels.mask)
+        if stated is None:
+            return _unless(is_inverted, evidence, CLEAR + 0.5 if _is_film(frame) else BEYOND_DOUBT)
+        return _unless(stated, evidence, 1)
+    if stated is not None:
+        return stated
+    is_c_arm = frame.get("PositionerPrimaryAngle") is not None or frame.get("FieldOfViewShape")
+    if modality in _FLUOROSCOPY or relationship or is_c_arm:
+        return is_inverted == _has_white_surround(frame, values, is_inverted)
+    return _unless(None, picture_evidence(values, pixels.mask), CLEAR)
+
+
+def _unless(presumed: bool | None, evidence: float, needed: float) -> bool | None:
+    """What is presumed of whether air is high, unless the evidence is as strong as `needed`."""
+    return bool(evidence > 0) if abs(evidence) >= needed else presumed
+
+
 def _has_white_surround(frame: Frame, values: Float[np.ndarray, "r c"], is_inverted: bool) -> bool:
     """Whether a round field, around which no X-ray arrives, is shown on white: a negative."""
     if frame.word("FieldOfViewShape") != "ROUND":
@@ -81,45 +165,3 @@ def _has_white_surround(frame: Frame, values: Float[np.ndarray, "r c"], is_inver
     is_white = values == (values.min() if is_inverted else values.max())
     around, rim = is_white[radius > 1.05], is_white[(radius > 0.9) & (radius < 0.97)]
     return bool(around.size and rim.size and around.mean() > 0.9 and rim.mean() < 0.25)
-
-
-def _declared_mask(frame: Frame, stored: Float[np.ndarray, "r c"]) -> Bool[np.ndarray, "r c"]:
-    """The pixels inside every shutter and collimator, less the padding. DICOM counts from 1."""
-    rows, columns = (index + 1.0 for index in np.indices(stored.shape, sparse=True))
-    mask = np.ones(stored.shape, bool)
-    for kind in ("Shutter", "Collimator"):
-        shapes = frame.words(f"{kind}Shape")
-        sides = ("LeftVertical", "RightVertical", "UpperHorizontal", "LowerHorizontal")
-        edges: list[Any] = [frame.number(f"{kind}{side}Edge") for side in sides]
-        if "RECTANGULAR" in shapes and None not in edges and any(edges):
-            left, right, upper, lower = edges
-            mask &= (columns >= min(left, right)) & (columns <= max(left, right))
-            mask &= (rows >= min(upper, lower)) & (rows <= max(upper, lower))
-        center = frame.numbers(f"CenterOfCircular{kind}", 2)
-        radius = frame.number(f"RadiusOfCircular{kind}")
-        if "CIRCULAR" in shapes and center is not None and radius:
-            mask &= np.hypot((rows - center[0]) * _aspect(frame), columns - center[1]) <= radius
-        corners = frame.numbers(f"VerticesOfThePolygonal{kind}")
-        if "POLYGONAL" in shapes and corners is not None and corners.size >= 6:
-            mask &= _polygon(corners[: corners.size // 2 * 2].reshape(-1, 2) - 1, frame.shape)
-    if not mask.any():
-        raise ValueError("the mask is empty: the shutters and collimators leave no pixel")
-    if (padding := frame.padding()) is not None:
-        mask &= (stored < padding[0]) | (stored > padding[1])
-    return mask
-
-
-def _aspect(frame: Frame) -> float:
-    """A pixel's height over its width. A circle's radius counts widths."""
-    for keyword in ("ImagerPixelSpacing", "PixelSpacing", "PixelAspectRatio"):
-        if (pair := frame.numbers(keyword, 2)) is not None and pair.min() > 0:
-            return float(pair[0] / pair[1])
-    return 1.0
-
-
-def _polygon(corners: Float[np.ndarray, "n 2"], shape: tuple[int, int]) -> Bool[np.ndarray, "r c"]:
-    from PIL import Image, ImageDraw
-
-    image = Image.new("1", (shape[1], shape[0]))
-    ImageDraw.Draw(image).polygon([(column, row) for row, column in corners], fill=1)
-    return np.array(image)

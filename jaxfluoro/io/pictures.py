@@ -6,6 +6,7 @@ import numpy as np
 
 from .files import check_image_size, decoding
 from .pixels import Pixels, gray
+from .polarity import BEYOND_DOUBT, anatomy_evidence, picture_evidence
 
 _KIND = "DICOM, PNG, JPEG or TIFF"
 #: TIFF's tag for a description, and the key of a PNG's text, that hold `write_image`'s note.
@@ -21,7 +22,10 @@ def count_pages(path: Path) -> int:
 
 
 def read_picture(path: Path, page: int) -> tuple[Pixels, str]:
-    """One page, as it is displayed and taken to have air bright, and its description."""
+    """One page as it is displayed, and its description.
+
+    Air is taken to be bright. If the page plainly shows bone white, its polarity is left unknown.
+    """
     from PIL import ExifTags, Image, ImageOps
 
     with decoding(_KIND):
@@ -53,7 +57,10 @@ def read_picture(path: Path, page: int) -> tuple[Pixels, str]:
     # Pillow inverts a "white is zero" TIFF only at eight bits.
     if is_wide and tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
         levels = top - levels
-    return Pixels(levels, mask, True, False, (min(0.0, float(levels.min())), float(top))), note
+    # The quick look spares most pictures the search for their borders.
+    is_negative = anatomy_evidence(levels) < -1 and picture_evidence(levels, mask) < -BEYOND_DOUBT
+    ends = min(0.0, float(levels.min())), float(top)
+    return Pixels(levels, mask, None if is_negative else True, False, ends), note
 
 
 def _deep(path: Path, page: int) -> np.ndarray:

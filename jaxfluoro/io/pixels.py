@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from ..geometry.field import find_field
-from ..geometry.xray import Xray
+from ..geometry.xray import Xray, attenuation_of
+from .overlays import without_overlays
+from .portal import portal_field
 
 #: For each `encoding` of `read_xray`: whether air has the high values, and whether they are logs.
 ENCODINGS = {
@@ -16,7 +17,6 @@ ENCODINGS = {
     "log": (True, True),
     "absorption": (False, True),
 }
-_find_field = jax.jit(find_field)
 
 
 class Pixels(NamedTuple):
@@ -25,16 +25,20 @@ class Pixels(NamedTuple):
     Attributes:
         values: Gray values.
         mask: The pixels that the file does not declare to be blank.
-        is_air_high: Whether more X-rays give a higher value.
+        is_air_high: Whether more X-rays give a higher value, or None if that is in doubt.
         is_log: Whether the values follow the logarithm of the intensity.
         ends: The least and the greatest value that the file could hold.
+        is_raw: Whether the image comes straight from a panel, with nothing drawn onto it.
+        is_portal: Whether a treatment beam may have made the image.
     """
 
     values: Float[np.ndarray, "r c"]
     mask: Bool[np.ndarray, "r c"]
-    is_air_high: bool
+    is_air_high: bool | None
     is_log: bool
     ends: tuple[float, float]
+    is_raw: bool = False
+    is_portal: bool = False
 
     def encoded_as(self, encoding: str | None) -> "Pixels":
         """These pixels with the user's word for their encoding, if there is one."""
@@ -42,7 +46,8 @@ class Pixels(NamedTuple):
             return self
         if encoding not in ENCODINGS:
             raise ValueError(f"encoding must be one of {', '.join(ENCODINGS)}, not {encoding!r}")
-        return Pixels(self.values, self.mask, *ENCODINGS[encoding], self.ends)
+        is_air_high, is_log = ENCODINGS[encoding]
+        return self._replace(is_air_high=is_air_high, is_log=is_log)
 
 
 def gray(values: Shaped[np.ndarray, "r c *channels"]) -> Float[np.ndarray, "r c"]:
@@ -54,23 +59,26 @@ def gray(values: Shaped[np.ndarray, "r c *channels"]) -> Float[np.ndarray, "r c"
 
 
 def line_integrals(pixels: Pixels) -> Xray:
-    """An X-ray without a camera: dense bright, air at 0, and borders masked."""
-    values, mask, (least, greatest) = pixels.values, pixels.mask, pixels.ends
-    if not mask.any():
+    """An X-ray without a camera: dense bright, air at 0, and borders and labels masked."""
+    if not pixels.mask.any():
         raise ValueError("the mask is empty: the file marks every pixel as blank")
-    if not pixels.is_air_high:
-        mask = mask & _inside_black_frame(values)
+    if pixels.is_air_high is None:
+        raise ValueError(
+            "the file leaves in doubt whether air has the high values or the low ones; give "
+            "encoding, to read_xray or on the command line: 'intensity' or 'log' if air is high, "
+            "'inverted' or 'absorption' if it is low"
+        )
+    light = _light(pixels).astype(np.float32)
+    field = portal_field(light) if pixels.is_portal and not pixels.is_log else None
+    if field is not None and (field & pixels.mask).any():
+        mask = field & pixels.mask
+    elif pixels.is_raw:
+        mask = np.asarray(find_field(light, pixels.mask, is_raw=True))
+    else:
+        mask = np.asarray(find_field(*without_overlays(light, pixels.mask, pixels.is_log)))
     if pixels.is_log:
-        light = values - values.min() if pixels.is_air_high else values.max() - values
-        # From the darkest pixel, anatomy could pass for a border; so count from the range's end.
-        floor = values.min() - least if pixels.is_air_high else greatest - values.max()
-        mask = np.asarray(_find_field((light + floor).astype(np.float32), mask))
         return Xray(np.where(mask, light[mask].max() - light, 0), mask=mask)
-    if not pixels.is_air_high:
-        values = (0 if values.max() <= 0 else greatest) - values
-    elif np.mean(values[mask] < 0) > 0.25:  # Signed values, counted from the least one.
-        values = values - least
-    return Xray.from_intensity(values, mask=mask)
+    return Xray(attenuation_of(light, mask), mask=mask)
 
 
 def subtracted(contrast: Xray, masks: list[Xray]) -> Xray:
@@ -81,14 +89,10 @@ def subtracted(contrast: Xray, masks: list[Xray]) -> Xray:
     return Xray(np.where(mask, image - np.median(image[mask]), 0), mask=mask)
 
 
-def _inside_black_frame(values: Float[np.ndarray, "r c"]) -> Bool[np.ndarray, "r c"]:
-    """Where dense is bright, a frame painted black looks like air, but it cuts through anatomy."""
-    values = values - values.min()
-    field = np.asarray(_find_field(values.astype(np.float32), np.ones(values.shape, bool)))
-    is_lit = values > 0
-    padded = np.pad(is_lit, 1, mode="edge")
-    rim = is_lit & ~(padded[2:, 1:-1] & padded[:-2, 1:-1] & padded[1:-1, 2:] & padded[1:-1, :-2])
-    rim &= ~field
-    # A body's own outline fades out, since rays that graze it cross almost nothing.
-    is_cut = rim.any() and np.median(values[rim]) > 0.4 * np.median(values[field])
-    return field if is_cut else np.ones_like(field)
+def _light(pixels: Pixels) -> Float[np.ndarray, "r c"]:
+    """Values that rise with the X-ray intensity, counted from the end of the file's range."""
+    values, (least, greatest) = pixels.values, pixels.ends
+    if not pixels.is_air_high:
+        return (0 if values.max() <= 0 and not pixels.is_log else greatest) - values
+    is_signed = np.mean(values[pixels.mask] < 0) > 0.25
+    return values - least if pixels.is_log or is_signed else values

@@ -95,11 +95,21 @@ def test_jaws_turn_with_the_collimator(saved, angle, shift):
     assert not mask[~field].any() and mask[field].mean() > 0.9
 
 
-def test_jaws_that_the_picture_contradicts_are_ignored(saved):
-    field = SQUARE < 80
-    path = saved(9000 * dose_of(field, BALL), ExposureSequence=[jaws((-20, 20), (-20, 20))])
+@pytest.mark.parametrize("half, pair", [(80, (-20, 20)), (12, (0, 60))])
+def test_jaws_that_the_picture_contradicts_are_ignored(saved, half, pair):
+    field = SQUARE < half
+    path = saved(9000 * dose_of(field, BALL), ExposureSequence=[jaws(pair, pair)])
     mask = np.asarray(jf.read_xray(path).mask)
-    assert not mask[~field].any() and mask[field].mean() > 0.9
+    assert not mask[~field].any() and mask[SQUARE < 0.8 * half].all()
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_dead_lines_and_an_offset_mislead_nothing(saved, store):
+    field = SQUARE < 30
+    stored = STORES[store][0](0.8 * dose_of(field, BALL) + 0.2)
+    stored[0], stored[:, 40], stored[20, 200] = 0, 65535, 0
+    xray = jf.read_xray(saved(stored, **STORES[store][1]))
+    assert not xray.mask[~field].any() and xray.image[96, 128] > xray.image[96, 140] + 0.2
 
 
 def test_a_plain_beam_overrules_a_wrong_sign(saved):

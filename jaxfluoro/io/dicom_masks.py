@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ..geometry.cells import filtered, smoothed
+from ..geometry.cells import filtered, opened, smoothed
 from .dicom import Frame
 from .dicom_linac import linac_camera
 from .given import Given
@@ -63,9 +63,14 @@ def _step(
             for part in (inside, ~inside)
         )
         step = float(np.median(inner - outer))
-    outside = cells[seen & ~filtered(inside, 7, np.logical_or)]
-    spread = np.ptp(np.percentile(outside, (2, 98))) if outside.size else 0
-    return step if spread < (0.6 if abs(step) > _STEP else 0.15) else None
+    outside = seen & ~filtered(inside, 7, np.logical_or)
+    if not outside.any():
+        return step
+    if abs(step) > _STEP:
+        return step if np.ptp(np.percentile(cells[outside], (2, 98))) < 0.6 else None
+    # Without a step there must be nothing outside but specks, for a whole field may be tiny.
+    spread = opened(cells, 3)[outside].max() + opened(-cells, 3)[outside].max()
+    return step if spread < 0.15 else None
 
 
 def _openings(frame: Frame, kind: str) -> Iterator[Bool[np.ndarray, "r c"]]:

@@ -8,6 +8,7 @@ from .dicom_masks import declared_mask, jaw_step
 from .files import decoding
 from .pixels import Pixels, gray
 from .polarity import BEYOND_DOUBT, CLEAR, dose_evidence, picture_evidence
+from .portal import despeckled
 
 _PLATES, _FLUOROSCOPY = ("CR", "DX", "MG", "IO", "PX"), ("XA", "RF", "DS", "DF", "CF")
 
@@ -65,7 +66,7 @@ def _transformed(frame: Frame, stored: Float[np.ndarray, "r c"]) -> Pixels:
     is_log = relationship == "LOG" or (_is_radiograph(frame) and not relationship)
     is_counted = frame.word("Modality") == "RTIMAGE" and not is_log
     if is_counted:
-        ends = _counted_from(stored, ends)
+        ends = _counted_from(despeckled(stored), ends)
     if (table := _table(frame)) is not None:
         first, levels = table
         values, ends = (
@@ -79,9 +80,10 @@ def _transformed(frame: Frame, stored: Float[np.ndarray, "r c"]) -> Pixels:
     is_air_high = bool((sign > 0) == (ends[1] > ends[0])) if sign else None
     least, greatest = float(ends.min()), float(ends.max())
     if is_counted:  # No dose is at an end of the range, or at a calibrated 0 nearer to the values.
-        low, high = np.percentile(values, (1, 99))
-        least = 0.0 if least < 0 <= low + 0.02 * (high - low) else least
-        greatest = 0.0 if high - 0.02 * (high - low) <= 0 < greatest else greatest
+        cells = despeckled(values)
+        low, high = cells.min(), cells.max()
+        least = 0.0 if least < 0 <= low + 0.05 * (high - low) else least
+        greatest = 0.0 if high - 0.05 * (high - low) <= 0 < greatest else greatest
         values, least, greatest = values - least, 0.0, greatest - least
     is_portal = is_counted and (frame.number("KVP") or np.inf) > 500
     mask = declared_mask(frame, stored)
@@ -92,10 +94,14 @@ def _counted_from(
     stored: Float[np.ndarray, "r c"], ends: Float[np.ndarray, "2"]
 ) -> Float[np.ndarray, "2"]:
     """The range of a portal imager, which often has 14 bits or fewer in a file of 16."""
-    low, high = np.percentile(stored, (0.1, 99.9))
+    low, high = stored.min(), stored.max()
     for top in (2**10 - 1, 2**12 - 1, 2**13 - 1, 2**14 - 1, 2**15 - 1):
         is_reached = top - high < 0.01 * (high - low)
-        if high <= top + 1 and top < ends[1] and (is_reached or top == 2**14 - 1):
+        if (
+            high <= top + 1 + 0.01 * (high - low)
+            and top < ends[1]
+            and (is_reached or top == 2**14 - 1)
+        ):
             return np.array([ends[0], top], float)
     return ends
 

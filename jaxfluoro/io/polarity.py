@@ -6,10 +6,10 @@ Each clue is a number that is positive if air is high. A clue of 1 is a fair hin
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ..geometry.cells import binned, filtered, opened, smoothed
+from ..geometry.cells import filtered, opened, smoothed
 from ..geometry.field import find_field
-from .overview import cell_of, overview, reduced
-from .portal import portal_field
+from .overview import overview, reduced
+from .portal import beam_evidence, despeckled
 
 #: The evidence of anatomy that decides where no tag does, and that overrules a convention.
 CLEAR, BEYOND_DOUBT = 2.0, 3.5
@@ -17,14 +17,15 @@ CLEAR, BEYOND_DOUBT = 2.0, 3.5
 
 def dose_evidence(values: Float[np.ndarray, "r c"], ends: tuple[float, float]) -> float:
     """The evidence in values that count the dose up or down from one of the `ends`."""
-    low, high = np.percentile(values, (0.05, 99.95))
+    cells = despeckled(values)
+    low, high = float(cells.min()), float(cells.max())
     # The darkest pixel of a real exposure is nearer to no dose than the brightest is to overflow.
     below, above = (
         max(gap, 0) + 0.05 * (high - low) + 1e-9 for gap in (low - ends[0], ends[1] - high)
     )
     nearness = np.log(above / below)
     nearness = np.sign(nearness) * np.clip(abs(nearness) - 0.7, 0, 3.5)
-    beams = _beam(values - ends[0]) - _beam(ends[1] - values)
+    beams = beam_evidence(cells - ends[0]) - beam_evidence(ends[1] - cells)
     # The strips and spokes of a shaped beam are no anatomy.
     anatomy = 0 if beams else np.clip(anatomy_evidence(values) / 2, -1.4, 1.4)
     return float(nearness + beams + anatomy + _noise(values, low, high))
@@ -45,39 +46,24 @@ def picture_evidence(values: Float[np.ndarray, "r c"], mask: Bool[np.ndarray, "r
     return _anatomy(cells, np.all(list(fields), axis=0))
 
 
-def _beam(dose: Float[np.ndarray, "r c"]) -> float:
-    """The evidence that a bright patch on an even ground is a beam, not an object's negative."""
-    cell = cell_of(dose.shape, 512)
-    cells = binned(dose, cell, np.add)
-    floor = np.percentile(cells, 1)
-    cells = cells - floor
-    if (field := portal_field(cells)) is None or not field.any():
-        return 0.0
-    peak, reach = np.percentile(cells[field], 99), max(cells.shape) // 100 + 1
-    near, beyond = (filtered(field, n * reach + 1, np.logical_or) for n in (4, 8))
-    if beyond.all() or peak <= 0:
-        return 0.0
-    # Scatter fades with the distance from a beam. Around an object's negative it grows.
-    tail = (np.median(cells[beyond & ~near]) - np.median(cells[~beyond])) / peak
-    if tail > 0.002:
-        return 2.0 if floor < 0.15 * peak else 1.0
-    is_filled = (cells[field] > peak / 3).mean() > 0.25
-    return 2.0 if tail > -0.002 and floor < 0.05 * peak and is_filled else 0.0
-
-
 def _noise(values: Float[np.ndarray, "r c"], low: float, high: float) -> float:
     """Noise grows with the dose. Clipped pixels have none, and tell nothing."""
+    if min(values.shape) < 2:
+        return 0.0
     a, b, c, d = (
         values[row:, column:][: len(values) - 1 : 2, : values.shape[1] - 1 : 2]
         for row in (0, 1)
         for column in (0, 1)
     )
-    level, noise, spreads = (a + b + c + d) / 4, np.abs(a - b - c + d), []
-    for part in (noise[level < low + (high - low) / 4], noise[level > high - (high - low) / 4]):
-        # The quietest four fifths leave out edges.
-        if part.size < 100 or (part < 1e-9 * (high - low)).mean() > 0.7:
+    level, noise = (a + b + c + d) / 4, np.abs(a - b - c + d)
+    nearby, quarter, spreads = smoothed(noise, 5), (high - low) / 4, []
+    for part in (level < low + quarter, level > high - quarter):
+        if part.sum() < 100:
             return 0.0
-        spreads.append(np.sort(part)[: 4 * part.size // 5].mean())
+        # The quietest neighborhoods are those without edges.
+        spreads.append(noise[part & (nearby <= np.percentile(nearby[part], 30))].mean())
+    if min(spreads) <= 1e-9 * quarter:
+        return 0.0
     return float(np.clip(2 * np.log(spreads[1] / spreads[0]), -2.5, 2.5))
 
 

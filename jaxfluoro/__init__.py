@@ -14,24 +14,18 @@ from .projection.prepared import Prepared, prepare
 from .projection.render import render, render_labels
 from .projection.slabs import Slabs, build_slabs
 from .registration.bodies import register_bodies
-from .registration.hill_climbing import HillClimbing
-from .registration.information import MutualInformation, PatternIntensity
 from .registration.learn_prior import learn_prior, simulate_prior
-from .registration.objectives import (
-    NCC,
-    AbstractLeastSquares,
-    AbstractObjective,
-    GradientNCC,
-    LocalNCC,
-)
-from .registration.path_space import PathEMD, PathInformation
 from .registration.register import register
 from .registration.result import Result, Status
-from .registration.solvers import AbstractSolver, GaussNewton, Optax
-from .registration.starts import Search
-from .registration.sums import WeightedSum
+from .registration.search import Search
+from .registration.solvers import AbstractSolver, GaussNewton, HillClimbing, Optax
+from .registration.terms.correlation import NCC, GradientNCC, LocalNCC
+from .registration.terms.information import MutualInformation, PatternIntensity
+from .registration.terms.objective import AbstractLeastSquares, AbstractObjective
+from .registration.terms.paths import PathEMD, PathInformation
+from .registration.terms.prior import PriorDivergence, WithPrior
+from .registration.terms.sums import WeightedSum
 from .registration.tracking import track
-from .registration.with_prior import PriorDivergence, WithPrior
 from .segmentation import (
     Clusters,
     PathBins,

@@ -11,6 +11,7 @@ from batch_job import drrs, starts, study, trials
 from scenes import TRUTH, camera, mrpd, spine, xray
 
 import jaxfluoro as jf
+from jaxfluoro.registration.register import run_job
 
 
 @pytest.fixture(scope="module")
@@ -79,11 +80,11 @@ def test_a_study_cut_off_anywhere_does_only_the_rest(
     length = sum(map(len, whole.splitlines(keepends=True)[:lines])) + more
     (tmp_path / "s.csv").write_bytes(whole[:length])
 
-    def counted(*arguments, **options):
+    def counted(*arguments):
         calls.append(1)
-        return jf.register(*arguments, **options)
+        return run_job(*arguments)
 
-    monkeypatch.setattr("jaxfluoro.batch.studies.register", counted)
+    monkeypatch.setattr("jaxfluoro.batch.studies.run_job", counted)
     assert study(tmp_path / "s.csv", trials()) == alone[1]
     assert (tmp_path / "s.csv").read_bytes() == whole and len(calls) == left
 

@@ -9,10 +9,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import jaxfluoro as jf
-from jaxfluoro import Pose, phantoms, plot
+from jaxfluoro import phantoms, plot
 from jaxfluoro.cli import main
-from jaxfluoro.cli.programs import run_kept
-from jaxfluoro.registration.result import History
 
 PHANTOM = phantoms.lumbar(4)
 SHIFT = np.array([20.0, -150, 400])
@@ -72,23 +70,6 @@ def test_register_needs_only_a_ct_and_an_xa_file(folder):
     assert main("register ct noise.dcm --search 25 100 --transform bad.tfm".split()) == 1
     assert not json.loads((folder / "pose.json").read_text())["ok"]
     assert not (folder / "bad.tfm").exists()
-
-
-def test_a_kept_program_serves_new_values_and_no_other_option():
-    ready, traces = jf.prepare(PHANTOM), []
-
-    def pretend(ready, pose, *, status):
-        traces.append(status)
-        history = History(Pose(pose.matrix[None]), jnp.ones(1), jnp.full(1, 2), jnp.int32(3))
-        verdict = jnp.int32(status), ready.voxels.max(), jnp.eye(6), pose.shift
-        return jf.Result(pose, *verdict, history, Pose(jnp.zeros((4, 4, 4))), jnp.arange(4.0))
-
-    for shift, status in ((1, 0), (2, 0), (3, 1), (4, 0)):
-        pose = Pose.from_euler((0, 0, 0), (shift, 0, 0))
-        found = run_kept(pretend, ready, pose, status=status)
-        assert eqx.tree_equal(found, pretend(ready, pose, status=status), rtol=1e-6)
-        traces.pop()
-    assert traces == [0, 1]
 
 
 def test_demo(capsys, monkeypatch):

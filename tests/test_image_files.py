@@ -50,10 +50,11 @@ def test_arguments_give_a_picture_its_encoding_and_camera(tmp_path):
     assert bead_error_in_pixels(xray) < 0.1 and xray.mask.all()
     np.savetxt(tmp_path / "camera.txt", CAMERA.matrix)
     np.testing.assert_array_equal(
-        jf.read_xray(path, tmp_path / "camera.txt").camera.matrix, CAMERA.matrix
+        jf.read_xray(path, tmp_path / "camera.txt", encoding="absorption").camera.matrix,
+        CAMERA.matrix,
     )
     with pytest.raises(ValueError, match=r"a.png: the image has .* but its camera"):
-        jf.read_xray(path, CAMERA.resize((50, 50)))
+        jf.read_xray(path, CAMERA.resize((50, 50)), encoding="absorption")
 
 
 def test_bad_pictures(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 
 import jaxfluoro as jf
 from jaxfluoro import phantoms
-from jaxfluoro.registration.objectives import Projector
+from jaxfluoro.registration.unknowns import Projector
 from jaxfluoro.registration.views import View
 from jaxfluoro.segmentation import path_bins
 
@@ -96,17 +96,6 @@ def test_mismatched_parts_are_refused():
     with pytest.raises(ValueError, match="same path bins"):
         jf.PathEMD(LAYERS, other)
     with pytest.raises(ValueError, match="another volume"):
-        LAYERS.project(CT.grid._replace(voxels=CT.voxels[1:]), CAMERAS[0], jf.Pose.identity())
-
-
-def test_volumes_and_layers_saved_without_trailing_zeros_give_the_same(tmp_path):
-    reach = CT.grid.reach
-    short = LAYERS.voxels.reshape(3, -1)[:, :-reach].ravel()
-    old = dataclasses.replace(CT, voxels=CT.voxels[:-reach])
-    jf.save(tmp_path / "old.npz", (old, dataclasses.replace(LAYERS, voxels=short)))
-    ready, layers = jf.load(tmp_path / "old.npz")
-    np.testing.assert_array_equal(ready.grid.voxels, CT.voxels)
-    np.testing.assert_array_equal(ready.coarsest()[0], CT.coarsest()[0])
-    view = ready.grid, CAMERAS[0], jf.Pose.identity()
-    found, expected = (eqx.filter_jit(one.project)(*view) for one in (layers, LAYERS))
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+        other = jf.Volume(CT.volume.values[:, :, 2:], np.eye(4), "attenuation")
+        xray = jf.Xray(jf.render(CT, CAMERAS[0]), CAMERAS[0])
+        jf.register(other, xray, objective=jf.WeightedSum((1, jf.PathEMD(LAYERS, FUZZY[0]))))

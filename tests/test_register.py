@@ -8,8 +8,7 @@ from scenes import CENTER, TARGETS, TRUTH, camera, mrpd, off, spine, xray
 
 import jaxfluoro as jf
 from jaxfluoro.plot.common import panels
-from jaxfluoro.registration.pivot import whole_region
-from jaxfluoro.registration.views import windows
+from jaxfluoro.registration.job import checked_job
 
 NEAR = off((4, -3, 4), (7, -9, 6))
 
@@ -92,7 +91,7 @@ def test_two_unlike_views_under_jit_and_vmap():
     for sign in (1, -1):
         starts = np.stack([NEAR.matrix, off((-3, 4, 2), (8 * sign, 5, -7)).matrix])
         results = run(spine(), xrays, jf.Pose.from_matrix(starts))
-        assert results.ok.all()
+        assert results.ok.all() and [bool(one.ok) for one in results] == [True, True]
         assert jax.vmap(lambda pose: jf.mtre(pose, TRUTH, TARGETS))(results.pose).max() < 0.2
     assert len(traces) == 1
 
@@ -111,11 +110,13 @@ def test_a_users_objective_with_optax_on_slabs():
         refine(clean, objective=Cosine(), solver=jf.GaussNewton())
     result = refine(clean, objective=Cosine(), solver=jf.Optax(optax.adam(0.2)))
     assert result.ok and mrpd(result.pose) < 0.5
+    unnamed = refine(clean, objective=Cosine())
+    assert unnamed.ok and mrpd(unnamed.pose) < 0.5
 
 
 @pytest.mark.parametrize("objective", [jf.NCC(), jf.GradientNCC(), jf.LocalNCC()], ids=str)
 def test_correlations_ignore_gain_and_are_least_at_the_truth(objective):
-    views = windows([xray()], TRUTH, whole_region(spine()), 128)
+    views = checked_job(spine()).scene([xray()], TRUTH, 128).views
     view = jax.tree.map(lambda leaf: leaf[0], views)
     loss = jax.jit(lambda drr: objective.loss(drr, objective.prepare(view)))
     right, wrong = (jf.render(spine(), view.camera, pose) for pose in (TRUTH, NEAR))
@@ -127,6 +128,24 @@ def test_correlations_ignore_gain_and_are_least_at_the_truth(objective):
         np.testing.assert_allclose(loss(right), expected, atol=1e-4)
 
 
+def test_the_finest_resolution_follows_the_data_unless_it_is_given():
+    def finest(view, volume=None, **options):
+        result = jf.register(volume or spine(), view, TRUTH, search=None, **options)
+        assert mrpd(result.pose) < 0.5
+        return int(result.history.trimmed().levels.max())
+
+    assert finest(xray().with_mask(abs(np.indices((128, 128)) - 63.5).max(0) < 40)) == 80
+    sharp = xray(camera(shape=(400, 400), spacing=0.75))
+    assert finest(sharp) == 192  # The voxels hold no more.
+    assert finest(sharp, resolution=384) == 384
+    # A thin plate with voxels of 0.5 mm resolves twice the 192 pixels across this field.
+    texture = np.random.default_rng(0).random((30, 2, 30))
+    values = jax.image.resize(texture, (480, 12, 480), "cubic")
+    frame = np.array([[0.5, 0, 0, -120], [0, 0.5, 0, -3], [0, 0, 0.5, -120], [0, 0, 0, 1]])
+    plate = jf.prepare(jf.Volume(values, frame, "attenuation"))
+    assert finest(jf.Xray(jf.render(plate, sharp.camera, TRUTH), sharp.camera), plate) == 384
+
+
 def test_bad_arguments_are_refused():
     for arguments, options, message in [
         (([],), {}, "one or more Xray"),
@@ -134,6 +153,7 @@ def test_bad_arguments_are_refused():
         (([xray()],), {"search": None}, "needs one"),
         (([xray()], NEAR), {"radius": 30}, "from target"),
         (([xray()], NEAR), {"target": CENTER, "radius": 0}, "positive"),
+        (([xray()], NEAR), {"resolution": 10}, "48 to 2048"),
     ]:
         with pytest.raises(ValueError, match=message):
             jf.register(spine(), *arguments, **options)

@@ -1,9 +1,10 @@
 import json
+import re
 
 import equinox as eqx
 import jax
 import numpy as np
-from scenes import TRUTH, camera, mrpd, off, spine, xray
+from scenes import TARGETS, TRUTH, camera, mrpd, off, spine, xray
 
 import jaxfluoro as jf
 from jaxfluoro.cli import main
@@ -17,13 +18,24 @@ def test_the_default_search_finds_a_far_pose():
     np.testing.assert_array_equal(result.alternatives.matrix[0], result.pose.matrix)
 
 
-def test_a_new_patient_image_camera_and_start_are_not_traced_again(caplog):
+def test_a_new_patient_detector_and_range_compile_only_their_own_small_programs(caplog):
     jf.register(spine(), [xray()], FAR)
-    other = eqx.tree_at(lambda ready: ready.voxels, spine(), 2 * spine().voxels)
-    view, start = xray(camera(primary=40)), off((9, 3, 1), (5, 9, 2))
+    other = jf.phantoms.lumbar(spacing=(2.3, 2.2, 2.9))
+    view = xray(camera(primary=40, shape=(100, 120), spacing=2.6), volume=other)
+    start, options = off((9, 3, 1), (5, 9, 2)), {"search": jf.Search(15, 60), "target": np.zeros(3)}
     with jax.log_compiles():
-        result = jf.register(other, [view], start)
-    assert not caplog.records and result.ok
+        result = jf.register(other, [view], start, **options)
+    compiled = set(re.findall(r"compilation of jit\((\w+)\)", caplog.text))
+    assert {"_prepare", "_window"} <= compiled
+    assert not compiled & {"_solve", "_pyramid", "correlate", "screen", "assess", "_survey"}
+    assert result.ok and jf.mrpd(result.pose, TRUTH, TARGETS, view.camera) < 0.3
+
+
+def test_another_step_limit_takes_the_same_road():
+    usual = jf.register(spine(), [xray()], FAR)
+    other = jf.register(spine(), [xray()], FAR, solver=jf.GaussNewton(max_steps=31))
+    np.testing.assert_allclose(other.pose.matrix, usual.pose.matrix, atol=1e-4)
+    assert other.history.count == usual.history.count
 
 
 def test_other_anatomy_is_not_ok():

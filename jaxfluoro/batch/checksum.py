@@ -22,6 +22,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from ..projection.prepared import Prepared
 from .table import CHECK_LENGTH
 
 # The first letter keeps a checksum text in a spreadsheet, and says which kind it is.
@@ -41,6 +42,14 @@ def printed_checksum(tree: Any) -> str:
     for array in jax.tree.leaves(arrays):
         digest.update(np.ascontiguousarray(array).data)
     return (_PRINTED + digest.hexdigest())[:CHECK_LENGTH]
+
+
+def printed_volume(ready: Prepared) -> Any:
+    """The prepared volume as version 0.1.0 laid it out, for `printed_checksum`."""
+    names = "voxels", "grid_frames", "corners", "labels", "shapes"
+    old = jax.tree_util.register_dataclass(dataclasses.make_dataclass("Prepared", names))
+    voxels = ready.voxels[: ready.length + ready.grid.reach]
+    return old(voxels, ready.grid_frames[: len(ready.shapes)], ready.corners, None, ready.shapes)
 
 
 def is_printed(stored: str) -> bool:

@@ -16,10 +16,12 @@ from ..geometry.pose import Pose, checked_points
 from ..geometry.volume import Volume
 from ..geometry.xray import Xray
 from ..io.files import PathLike
-from ..projection.prepared import Prepared
-from ..registration.register import checked_region, checked_xrays, register, unlabeled
+from ..projection.prepared import Prepared, prepare
+from ..registration.job import Job, checked_job, checked_region, checked_xrays
+from ..registration.register import DEFAULT_SEARCH, run_job
 from ..registration.result import Result, Status
-from .checksum import checksum, is_printed, printed_checksum, prints_in_full
+from ..registration.search import Search
+from .checksum import checksum, is_printed, printed_checksum, printed_volume, prints_in_full
 from .chunks import chunk_length, progress_bar
 from .table import CHECK, KEY, Row, Table
 
@@ -68,7 +70,8 @@ def study(
     Args:
         path: The table.
         volume: In either unit, or prepared.
-        trials: A generator keeps only a few in memory. Each new shape of X-ray compiles anew.
+        trials: A generator keeps only a few in memory. With a mesh or a `size`, each new shape of
+            X-ray compiles anew.
         mesh: The devices to spread over.
         size: The trials that a device takes at once, under `vmap`. Raise it on a GPU.
         progress: Whether to show a progress bar.
@@ -80,12 +83,13 @@ def study(
         The rows of these trials, as dicts that `pandas.DataFrame` takes.
     """
     step, table = chunk_length(mesh, size), Table(path, mesh)
-    ready = unlabeled(volume, options.pop("labels", None))
+    ready = prepare(volume, options.pop("labels", None))
     region = checked_region(options.get("target"), options.get("radius"))
     options["target"], options["radius"] = region
-    method, names = checksum((ready.volume, options)), {}
-    old_method = functools.cache(lambda: printed_checksum((ready, options)))
-    shared = replicate((ready, options), mesh)
+    method, names = checksum((ready.volume.with_labels(None), options)), {}
+    old_method = functools.cache(lambda: printed_checksum((printed_volume(ready), options)))
+    job = checked_job(ready, **{name: one for name, one in options.items() if name != "search"})
+    shared = replicate((job, options.get("search", DEFAULT_SEARCH)), mesh)
 
     def is_old_row_of(trial: Trial, stored: str) -> bool:
         if not (trust_old_rows or prints_in_full(options)):
@@ -99,7 +103,7 @@ def study(
     def waiting() -> Iterator[tuple[Trial, Row]]:
         columns = table.columns
         for trial in trials:
-            trial = trial._replace(xrays=checked_xrays(trial.xrays, trial.start))
+            trial = trial._replace(xrays=checked_xrays(trial.xrays, trial.start, job.objective))
             row = _blank_row(trial) | {CHECK: _trial_checksum(checksum, method, trial)}
             columns, name = columns or list(row), row[KEY]
             if set(row) != set(columns):
@@ -137,12 +141,12 @@ def _register_all(inputs: list[Any], shared: Any, mesh: Mesh | None, size: int) 
     if mesh is None and size == 1:  # This reuses what `register` has compiled.
         return [_register(inputs[0], *shared)]
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *inputs)
-    leaves, structure = jax.tree.flatten(spread(_register, stacked, shared, mesh, size))
-    return [jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True)]
+    return list(spread(_register, stacked, shared, mesh, size))
 
 
-def _register(inputs: Any, ready: Prepared, options: dict[str, Any]) -> Result:
-    return register(ready, *inputs, **options)
+def _register(inputs: Any, job: Job, search: Search | None) -> Result:
+    xrays, start = inputs
+    return run_job(job, xrays, start, search)
 
 
 def _inputs(trial: Trial) -> Any:

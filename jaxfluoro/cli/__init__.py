@@ -12,18 +12,20 @@ import pkgutil
 from collections.abc import Sequence
 
 from .common import Parser, reporting
-from .programs import cache_compilation
+from .programs import cache_compilation, keeping_programs
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run `jaxfluoro` with these arguments (default: the process's); return its exit status."""
     arguments = build_parser().parse_args(argv)
-    if argv is None:  # A program that calls this keeps its own JAX settings.
-        cache_compilation()
-        # The collector would go over all that the imports made, again and again, and at exit.
-        gc.freeze()
-        atexit.register(gc.freeze)
-    return reporting(arguments.run, arguments)
+    if argv is not None:  # A program that calls this keeps its own JAX settings.
+        return reporting(arguments.run, arguments)
+    cache_compilation()
+    # The collector would go over all that the imports made, again and again, and at exit.
+    gc.freeze()
+    atexit.register(gc.freeze)
+    with keeping_programs():
+        return reporting(arguments.run, arguments)
 
 
 def build_parser() -> Parser:

@@ -85,10 +85,19 @@ def add_volume(parser: argparse.ArgumentParser, labeled: bool = True) -> None:
     )
     add = parser.add_argument_group("reading the volume").add_argument
     add("--unit", help="hu, hu+1024 or attenuation (default: told from the file)")
-    add("--series", help="the series' number or UID, in a DICOM folder with several")
-    add("--voxel-size", type=float, nargs=3, metavar=("X", "Y", "Z"), help="mm, for TIFF and .npy")
+    add("--series", help="the series' number or UID, or a hyperstack's time point or channel")
+    add(
+        "--voxel-size",
+        type=float,
+        nargs=3,
+        metavar=("X", "Y", "Z"),
+        help="mm, if the file lacks it",
+    )
+    add("--form", choices=("sform", "qform"), help="for a NIfTI whose two forms disagree")
     about = "a label map, on any grid, for --labels" if labeled else argparse.SUPPRESS
     add("--label-map", type=Path, metavar="FILE", help=about)
+    about = "the names to keep of a layered .seg.nrrd; later ones cover earlier ones"
+    add("--segments", nargs="+", metavar="NAME", help=about if labeled else argparse.SUPPRESS)
 
 
 def volume_from(arguments: argparse.Namespace) -> Volume:
@@ -97,12 +106,18 @@ def volume_from(arguments: argparse.Namespace) -> Volume:
         if "labels" in arguments:
             raise ValueError("--label-map is used only for --labels; choose some, or leave it out")
         raise ValueError("this command uses the whole volume, so it takes no --label-map")
+    labels = arguments.label_map
+    if arguments.segments is not None:
+        if labels is None:
+            raise ValueError("--segments chooses among those of --label-map; give one")
+        labels = io.read_labels(labels, segments=arguments.segments)
     return io.read_volume(
         arguments.volume,
         unit=arguments.unit,
         series=arguments.series,
         spacing=arguments.voxel_size,
-        labels=arguments.label_map,
+        form=arguments.form,
+        labels=labels,
     )
 
 
@@ -111,12 +126,16 @@ def add_pose(parser: argparse.ArgumentParser, purpose: str, flag: str = "--pose"
     parser.add_argument(
         flag, type=Path, metavar="FILE", help=f"{purpose}: JSON, ITK transform or 4x4 matrix"
     )
+    about = f"take {flag} even from a registration that was not ok"
+    parser.add_argument("--allow-failed", action="store_true", help=about)
 
 
 def pose_from(arguments: argparse.Namespace, name: str = "pose") -> Pose | None:
     """The pose of `add_pose`, if one was given."""
     path = getattr(arguments, name)
-    return None if path is None else io.read_pose(path)
+    if path is None and arguments.allow_failed:
+        raise ValueError(f"--allow-failed is about the file of --{name}; give one")
+    return None if path is None else io.read_pose(path, allow_failed=arguments.allow_failed)
 
 
 def notes_of(result: Result) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The options that choose what `register` minimizes, and how."""
+"""The options that choose what `register` and `track` minimize, and how."""
 
 import argparse
 from pathlib import Path
@@ -7,12 +7,11 @@ from typing import Any
 from .. import io
 from ..geometry.xray import Xray
 from ..projection.prepared import Prepared
-from ..registration.hill_climbing import HillClimbing
-from ..registration.information import MutualInformation, PatternIntensity
-from ..registration.objectives import NCC, GradientNCC, LocalNCC
-from ..registration.path_space import PathEMD, PathInformation
-from ..registration.solvers import GaussNewton, Optax
-from ..registration.with_prior import WithPrior
+from ..registration.solvers import GaussNewton, HillClimbing, Optax
+from ..registration.terms.correlation import NCC, GradientNCC, LocalNCC
+from ..registration.terms.information import MutualInformation, PatternIntensity
+from ..registration.terms.paths import PathEMD, PathInformation
+from ..registration.terms.prior import WithPrior
 from ..segmentation import Signatures, segment
 from ..similarity.prior import Prior
 
@@ -35,27 +34,32 @@ def _adam() -> Optax:
 _SOLVERS = {"gauss-newton": GaussNewton, "hill-climbing": HillClimbing, "adam": _adam}
 
 
-def add_method(parser: argparse.ArgumentParser) -> None:
-    """Add the options for the objective and the solver."""
+def add_method(parser: argparse.ArgumentParser, paths: bool = True) -> None:
+    """Add the options for what is compared, and how. `paths` objectives suit one instant."""
     add = parser.add_argument_group("the refinement").add_argument
-    add("--objective", choices=[*_PLAIN, *_PATHS], default="local-ncc", help="default: %(default)s")
+    add("--target", type=float, nargs=3, metavar=("X", "Y", "Z"), help="the pivot, in the CT's LPS")
+    add("--radius", type=float, metavar="MM", help="compare only this far around the target")
+    add(
+        "--resolution",
+        type=int,
+        metavar="PIXELS",
+        help="the most along a side (default: by the data)",
+    )
+    objectives = [*_PLAIN, *_PATHS] if paths else list(_PLAIN)
+    add("--objective", choices=objectives, default="local-ncc", help="default: %(default)s")
     add("--solver", choices=_SOLVERS, help="default: one that suits the objective")
     add("--prior", type=Path, metavar="FILE", help="from `jaxfluoro prior`; adds its JSD")
     add("--alpha", type=float, help="the prior's weight, from 0 to 1 (default: 0.5)")
-    add(
-        "--signatures",
-        type=Path,
-        action="append",
-        metavar="FILE",
-        help="from `jaxfluoro learn`, for the path objectives; once for each X-ray",
-    )
+    if paths:
+        about = "from `jaxfluoro learn`, for the path objectives; once for each X-ray"
+        add("--signatures", type=Path, action="append", metavar="FILE", help=about)
 
 
 def method_from(
     arguments: argparse.Namespace, ready: Prepared, xrays: list[Xray]
 ) -> dict[str, Any]:
-    """`register`'s objective and solver, from the options of `add_method`."""
-    name, files = arguments.objective, arguments.signatures or []
+    """The arguments of `register` or `track` that the options of `add_method` give."""
+    name, files = arguments.objective, getattr(arguments, "signatures", None) or []
     if len(files) != len(xrays) * (name in _PATHS):
         raise ValueError(
             "path-emd and path-mi, and no others, take --signatures once for each X-ray"
@@ -72,4 +76,6 @@ def method_from(
     if arguments.prior is not None:
         alpha = 0.5 if arguments.alpha is None else arguments.alpha
         objective = WithPrior(io.load(arguments.prior, Prior), objective, alpha)
-    return {"objective": objective, "solver": arguments.solver and _SOLVERS[arguments.solver]()}
+    solver = arguments.solver and _SOLVERS[arguments.solver]()
+    plain = {name: getattr(arguments, name) for name in ("target", "radius", "resolution")}
+    return {"objective": objective, "solver": solver} | plain

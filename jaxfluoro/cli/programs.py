@@ -1,24 +1,27 @@
 """Keeping programs for the next run.
 
-JAX's cache saves compiling, but finds a program only after tracing it, which takes seconds for a
-search. So the traced programs are kept beside it, and are trusted as far as that folder is.
+JAX's cache saves compiling, but finds a program only after tracing and lowering it, which takes
+seconds for a search. So the stages are kept beside it, under their arguments' shapes. They are
+trusted as far as that folder is.
 """
 
 import contextlib
 import functools
 import hashlib
+import importlib.metadata
 import os
+import pickle
 import re
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
-import equinox as eqx
 import jax
+import numpy as np
 
-from ..geometry.pose import Pose
 from ..io.files import replacing
-from ..registration.result import History, Result
+from ..stages import RUNNER, compiler_options
 
 
 def cache_compilation() -> None:
@@ -31,48 +34,87 @@ def cache_compilation() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def run_kept(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
-    """Call `register` or `track` under jit, traced only if no earlier run has done so."""
+@contextlib.contextmanager
+def keeping_programs() -> Iterator[None]:
+    """Within this, a stage is traced and compiled only if no earlier run has done so."""
     folder = jax.config.values["jax_compilation_cache_dir"]
-    if not (folder and jax.config.values["jax_enable_compilation_cache"] and _is_writable(folder)):
-        return function(*arguments, **options)
-    arrays, rest = eqx.partition((arguments, options), eqx.is_array)
-    leaves, structure = jax.tree.flatten(arrays)
-    about = [function.__qualname__, structure, jax.tree.leaves(rest), list(map(jax.typeof, leaves))]
-    about += [jax.__version__, eqx.__version__, jax.default_backend(), _source()]
-    name = hashlib.sha256(re.sub(" at 0x[0-9a-f]+", "", repr(about)).encode()).hexdigest()
-    path = Path(folder, "traced", name)
-    if not path.exists():
-
-        def flat(*leaves: Any) -> list[Any]:
-            arguments, options = eqx.combine(jax.tree.unflatten(structure, leaves), rest)
-            return jax.tree.leaves(function(*arguments, **options))
-
-        program = jax.export.export(jax.jit(flat))(*leaves).serialize()
-        with replacing(path) as scratch:
-            scratch.write_bytes(program)
-    pose, *verdict, poses, losses, levels, count, others, scores = _load(path)(*leaves)
-    history = History(Pose(poses), losses, levels, count)
-    status, score, covariance, center = verdict
-    return Result(Pose(pose), status, score, covariance, center, history, Pose(others), scores)
+    is_on = folder and jax.config.values["jax_enable_compilation_cache"] and "://" not in folder
+    token = RUNNER.set(functools.partial(_run, Path(folder, "stages"), {}) if is_on else None)
+    try:
+        yield
+    finally:
+        RUNNER.reset(token)
 
 
-def _is_writable(folder: str) -> bool:
-    """Whether traced programs can be kept. JAX's cache may also be remote, or read-only."""
-    if "://" in folder:
-        return False
+def _run(
+    folder: Path,
+    loaded: dict[Hashable, Any],
+    program: Any,
+    is_heavy: bool,
+    arrays: list[Any],
+    settings: Hashable,
+) -> Any:
+    kinds = tuple(None if array is None else jax.typeof(array) for array in arrays)
+    if (key := (program, settings, kinds)) not in loaded:
+        about = repr([program.__name__, settings, kinds, _environment()])
+        name = hashlib.sha256(re.sub(" at 0x[0-9a-f]+", "", about).encode()).hexdigest()
+        loaded[key] = _kept(folder / name, lambda: _compiled(program, is_heavy, arrays, settings))
+    call, skeleton = loaded[key]
+    return jax.tree.structure(skeleton).unflatten(call(arrays))
+
+
+def _compiled(
+    program: Any, is_heavy: bool, arrays: list[Any], settings: Hashable
+) -> tuple[Any, Any]:
+    """The program on flat arrays, and its result with zeros for arrays, which can be pickled."""
+    skeletons = []
+
+    def flat(arrays: list[Any]) -> list[Any]:
+        result = program(arrays, settings)
+        skeletons.append(jax.tree.map(lambda _: 0, result))
+        return jax.tree.leaves(result)
+
+    # A program that comes out of JAX's cache cannot be saved again, so this one gets a new name.
+    flat.__name__ = f"{program.__name__}_{uuid.uuid4().hex}"
+    return jax.jit(flat).lower(arrays).compile(compiler_options(is_heavy)), skeletons[0]
+
+
+def _kept(path: Path, compile: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
+    """What `compile` returns, from a file. One that is absent or damaged is made anew."""
+    from jax.experimental import serialize_executable
+
+    stored = b""
     with contextlib.suppress(OSError):
-        Path(folder, "traced").mkdir(parents=True, exist_ok=True)
-    return os.access(Path(folder, "traced"), os.W_OK)
+        stored = path.read_bytes()
+    digest, content = stored[:32], stored[32:]
+    if digest == hashlib.sha256(content).digest():
+        parts, skeleton = pickle.loads(content)
+        _load_linear_algebra()
+        devices = jax.local_devices()[:1]
+        return serialize_executable.deserialize_and_load(
+            *parts, execution_devices=devices
+        ), skeleton
+    program, skeleton = compile()
+    content = pickle.dumps((serialize_executable.serialize(program), skeleton))
+    with contextlib.suppress(OSError):  # The cache may be read-only, or the disk full.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as scratch:
+            scratch.write_bytes(hashlib.sha256(content).digest() + content)
+    return program, skeleton
 
 
 @functools.cache
-def _load(path: Path) -> Callable[..., Any]:
-    return jax.jit(jax.export.deserialize(bytearray(path.read_bytes())).call)
+def _load_linear_algebra() -> None:
+    """JAX binds LAPACK when it first lowers a call to it, and a kept program is never lowered."""
+    jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2, dtype=np.float32))
 
 
 @functools.cache
-def _source() -> str:
-    """A checksum of the package's code."""
+def _environment() -> list[Any]:
+    """All else that decides a program: this package's code, the libraries and the processor."""
     paths = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    code = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    versions = [importlib.metadata.version(name) for name in ("jax", "jaxlib", "equinox", "optax")]
+    device, numpy = jax.local_devices()[0], np.show_config("dicts")
+    hardware = [device.client.platform_version, device.device_kind, numpy["SIMD Extensions"]]
+    return [code, versions, hardware, jax.config.values["jax_enable_x64"], os.getenv("XLA_FLAGS")]

@@ -1,6 +1,7 @@
 """`jaxfluoro register`."""
 
 import argparse
+import contextvars
 import functools
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,13 +16,12 @@ from ..io.given import Given
 from ..io.poses import ITK_SUFFIXES
 from ..io.xray import world_of
 from ..plot.common import panels, write_figure
-from ..projection.prepared import Prepared
-from ..registration.register import checked_region, register, unlabeled
+from ..projection.prepared import Prepared, prepare
+from ..registration.register import register
 from ..registration.result import Result
-from ..registration.starts import Search
+from ..registration.search import Search
 from . import common
 from .method import add_method, method_from
-from .programs import run_kept
 from .views import reading_from
 
 # The header's angles are right to within how the patient lies, but the table may be anywhere.
@@ -48,8 +48,6 @@ def add_commands(subparsers: Any) -> None:
         help="how far the start may be off on each axis (default: 20 40 from --pose)",
     )
     search("--no-search", action="store_true", help="only refine the start")
-    add("--target", type=float, nargs=3, metavar=("X", "Y", "Z"), help="the pivot, in the CT's LPS")
-    add("--radius", type=float, metavar="MM", help="compare only this far around the target")
     add("--labels", type=int, nargs="+", help="register only these labels of --label-map")
     add_method(parser)
 
@@ -64,10 +62,11 @@ def run(arguments: argparse.Namespace) -> int:
     for path, xray in zip(arguments.xrays, xrays, strict=True):
         if xray.camera is None:
             raise ValueError(f"{path}: the X-ray has no camera: {xray.missing}")
-    ready = unlabeled(common.volume_from(arguments), arguments.labels)
-    # Drawing once beside the registration hides the time that the first drawing takes to load.
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(lambda: _draw(ready, xrays, Pose.identity(), True).draw_without_rendering())
+        pool.submit(_load_drawing)
+        ready = prepare(common.volume_from(arguments), arguments.labels)
+        # An overlay that is thrown away gets its programs ready beside the registration.
+        pool.submit(contextvars.copy_context().run, _draw, ready, xrays, Pose.identity(), True)
         result = _register(arguments, ready, xrays, start)
 
     io.write_pose(arguments.output, result.pose, **common.notes_of(result))
@@ -84,6 +83,13 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _load_drawing() -> None:
+    """Matplotlib's first drawing is slow, so a blank one is made while the volume is read."""
+    figure, axes = panels(1, 1)
+    axes[0, 0].imshow(np.eye(2))
+    figure.draw_without_rendering()
+
+
 def _draw(ready: Prepared, xrays: list[Xray], pose: Pose, ok: bool) -> Any:
     figure, axes = panels(1, len(xrays), inches=7.0)
     for number, (xray, ax) in enumerate(zip(xrays, axes[0], strict=True), start=1):
@@ -94,9 +100,7 @@ def _draw(ready: Prepared, xrays: list[Xray], pose: Pose, ok: bool) -> Any:
 def _register(
     arguments: argparse.Namespace, ready: Prepared, xrays: list[Xray], start: Pose | None
 ) -> Result:
-    target, radius = checked_region(arguments.target, arguments.radius)
-    options = {"target": target, "radius": radius} | method_from(arguments, ready, xrays)
-    find = functools.partial(run_kept, register, ready, xrays, **options)
+    find = functools.partial(register, ready, xrays, **method_from(arguments, ready, xrays))
     is_guessed = start is None and "camera" not in reading_from(arguments)[0]
     if is_guessed:
         start = _header_start(arguments, ready, xrays[0])

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,13 @@ import jax
 import numpy as np
 
 from .. import io
+from ..batch.chunks import progress_bar
+from ..projection.prepared import prepare
 from ..registration.bodies import register_bodies
-from ..registration.register import unlabeled
 from ..registration.result import Result
 from ..registration.tracking import track
 from . import common
-from .programs import run_kept
+from .method import add_method, method_from
 
 
 def add_commands(subparsers: Any) -> None:
@@ -25,6 +26,7 @@ def add_commands(subparsers: Any) -> None:
     )
     parser.add_argument("--labels", type=int, nargs="+", help="track only these labels")
     parser.add_argument("--no-search", action="store_true", help="do not search when lost")
+    add_method(parser, paths=False)
     parser = _add(
         subparsers, "bodies", "find a pose for each of several labels of --label-map", _bodies
     )
@@ -48,13 +50,20 @@ def _track(arguments: argparse.Namespace) -> int:
     runs = common.runs_from(arguments)
     if len({len(run) for run in runs}) > 1:
         raise ValueError(f"the runs differ in length: {[len(run) for run in runs]} frames")
-    ready = unlabeled(common.volume_from(arguments), arguments.labels)
-    frames, start = list(zip(*runs, strict=True)), common.pose_from(arguments)
-    results = run_kept(track, ready, frames, start, **_search(arguments))
-    leaves, structure = jax.tree.flatten(results)
-    each = (jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True))
-    numbers = arguments.frame or range(len(runs[0]))
-    return _write(arguments.output, "frame", dict(zip(numbers, each, strict=True)))
+    ready = prepare(common.volume_from(arguments), arguments.labels)
+    options = method_from(arguments, ready, []) | _search(arguments)
+    start, numbers = common.pose_from(arguments), arguments.frame or range(len(runs[0]))
+    with progress_bar(len(numbers), len(numbers) > 1) as bar:
+
+        def frames() -> Iterator[Any]:
+            for frame in zip(*runs, strict=True):
+                yield frame
+                bar.update()
+
+        results = track(ready, frames(), start, **options)
+    return _write(
+        arguments.output, "frame", dict(zip(numbers, jax.device_get(results), strict=True))
+    )
 
 
 def _bodies(arguments: argparse.Namespace) -> int:

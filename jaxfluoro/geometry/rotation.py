@@ -5,12 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .linalg import matmul, unit
+from .linalg import dot, matmul, unit
 
 # Below this squared angle the two-term series are exact to float32.
 _SERIES = 1e-4
 _IDENTITY = np.eye(3, dtype=np.float32)
-_SIGNS = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]], np.float32)
+# The matrices of the cross products with the three axes.
+_CROSS = np.cross(_IDENTITY[:, None], _IDENTITY).mT
 
 
 def matrix_from_quaternion(quaternion: Float[Array, "4"]) -> Float[Array, "3 3"]:
@@ -23,8 +24,8 @@ def _rodrigues(
     vector: Float[Array, "3"], first: Float[Array, ""], second: Float[Array, ""]
 ) -> Float[Array, "3 3"]:
     """`I + first * K + second * K @ K`, where `K @ x` is the cross product of `vector` and x."""
-    turn = vector[np.array([[0, 2, 1], [2, 0, 0], [1, 0, 0]])] * _SIGNS
-    twice = vector[:, None] * vector - jnp.sum(vector**2) * _IDENTITY
+    turn = vector[0] * _CROSS[0] + vector[1] * _CROSS[1] + vector[2] * _CROSS[2]
+    twice = vector[:, None] * vector - dot(vector, vector) * _IDENTITY
     return first * turn + _IDENTITY + second * twice
 
 
@@ -41,7 +42,7 @@ def quaternion_from_matrix(matrix: Float[Array, "3 3"]) -> Float[Array, "4"]:
 
 def matrix_from_vector(vector: Float[Array, "3"]) -> Float[Array, "3 3"]:
     """The rotation about `vector` by its length in radians."""
-    squared = jnp.sum(vector**2)
+    squared = dot(vector, vector)
     small = squared < _SERIES
     angle = jnp.sqrt(jnp.where(small, 1, squared))
     first = jnp.where(small, 1 - squared / 6, jnp.sin(angle) / angle)

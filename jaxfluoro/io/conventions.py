@@ -15,7 +15,7 @@ from ..geometry.calibration import decompose
 from ..geometry.camera import Camera
 from ..geometry.checks import Numbers, checked
 from ..geometry.pose import Pose
-from .volume import LPS_FROM_RAS
+from .space import LPS_FROM_RAS
 
 _REORIENT = {
     "AP": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),

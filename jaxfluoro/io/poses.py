@@ -151,7 +151,7 @@ def _check_ok(is_ok: bool, allow_failed: bool) -> None:
     if not (is_ok or allow_failed):
         raise ValueError(
             "the file holds a registration that failed (it is not ok); to take its pose anyway, "
-            "use read_pose(path, allow_failed=True)"
+            "use read_pose(path, allow_failed=True), or --allow-failed"
         )
 
 

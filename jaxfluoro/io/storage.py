@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from .files import PathLike, decoding, existing, naming, replacing
+from .stored_forms import FORMS, upgraded
 
 #: The newest version of the format that this release reads, and the one that it writes.
-VERSION = 1
+VERSION = 2
 
 
 def save(path: PathLike, value: Any) -> None:
@@ -43,7 +44,7 @@ def load(path: PathLike, kind: type | tuple[type, ...] | None = None) -> Any:
                 f"{VERSION}; upgrade jaxfluoro"
             )
         try:
-            value = _decode(header["value"], arrays, _classes())
+            value = _decode(header["value"], arrays, _classes(), version)
         except (KeyError, TypeError, AttributeError, RecursionError) as error:
             raise ValueError(f"the file's header is damaged ({error!r})") from error
         if kind is not None and not isinstance(value, kind):
@@ -79,37 +80,47 @@ def _encode(value: Any, arrays: dict[str, Any], classes: dict[str, Any]) -> Any:
         return {"tuple": items} if isinstance(value, tuple) else items
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         return {"dict": {key: _encode(item, arrays, classes) for key, item in value.items()}}
+    if isinstance(value, dict) and all(isinstance(key, str | int | np.integer) for key in value):
+        return {"items": [_encode(list(pair), arrays, classes) for pair in value.items()]}
     name = type(value).__name__
     if classes.get(name) is not type(value):
         raise TypeError(
             f"a {name} cannot be saved: only jaxfluoro's own objects, arrays, plain values, and "
-            "tuples, lists and dicts (with text keys) of those"
+            "tuples, lists and dicts (keyed by text or whole numbers) of those"
         )
-    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(classes[name])}
+    if type(value) in FORMS:
+        fields = FORMS[type(value)].fields_of(value)
+    else:
+        fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(classes[name])}
     return {"class": name, "fields": _encode(fields, arrays, classes)["dict"]}
 
 
-def _decode(node: Any, arrays: dict[str, Any], classes: dict[str, Any]) -> Any:
+def _decode(node: Any, arrays: dict[str, Any], classes: dict[str, Any], version: int) -> Any:
+    def decode(node: Any) -> Any:
+        return _decode(node, arrays, classes, version)
+
     match node:
         case list():
-            return [_decode(item, arrays, classes) for item in node]
+            return list(map(decode, node))
         case {"array": name}:
             return jnp.asarray(arrays[name])
         case {"numpy": name}:
             return arrays[name]
         case {"tuple": items}:
-            return tuple(_decode(item, arrays, classes) for item in items)
+            return tuple(map(decode, items))
         case {"dict": items}:
-            return {key: _decode(item, arrays, classes) for key, item in items.items()}
+            return {key: decode(item) for key, item in items.items()}
+        case {"items": pairs}:
+            return dict(map(decode, pairs))
         case dict():
             if node["class"] not in classes:
                 raise ValueError(
                     f"the file holds a {node['class']}, which this jaxfluoro does not know; "
                     "a newer release may have written it"
                 )
-            return _build(
-                classes[node["class"]], _decode({"dict": node["fields"]}, arrays, classes)
-            )
+            cls, fields = classes[node["class"]], decode({"dict": node["fields"]})
+            fields = upgraded(cls, fields) if version == 1 else fields
+            return FORMS[cls].build(**fields) if cls in FORMS else _build(cls, fields)
     return node
 
 

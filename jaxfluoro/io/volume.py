@@ -13,7 +13,6 @@ from . import nifti, nrrd, tiff
 from .files import PathLike, decoding, existing, naming
 from .grids import Grid
 from .series import find_series
-from .space import LPS_FROM_RAS as LPS_FROM_RAS
 from .stacking import stack_slices
 from .units import dicom_unit, infer_unit, parse_unit
 

@@ -15,18 +15,23 @@ from .pixelwise import Vectors, at_pixels, pixels_of, pixelwise
 
 # A depth in mm past any volume. Infinity would make the derivatives NaN.
 _FAR = 1e9
+_ORIGIN_PLUS_DIRECTION = np.tile(np.eye(3, dtype=np.float32), 2)
+# How near in memory the next voxel is along each axis, and weights that count all three alike.
+_NEAR_AND_ALL = np.array([[0, 1, 16], [1, 1, 1]], np.float32)
 
 
 class Beam(NamedTuple):
     """A camera's rays through a grid, in the order that reads memory best.
 
-    `matrix` takes (column, row, 1) to a ray's origin and direction in voxels.
+    `matrix` takes (column, row, 1) to a ray's origin and direction in voxels. With `whole_slices`,
+    a source inside the grid counts its own slice fully or not at all, which halves the program.
     """
 
     grid: Grid
     camera: Camera
     matrix: Float[Array, "6 3"]
     by_column: Bool[Array, ""]
+    whole_slices: bool
 
     @property
     def pixels(self) -> Vectors:
@@ -49,9 +54,11 @@ class Beam(NamedTuple):
 
     def integral(self, depths: Any = None) -> Float[Array, " rays"]:
         """The voxels integrated over depth in mm, or between two `depths`."""
+        is_whole = self.whole_slices and depths is None
 
         def along(data: Any, parts: Vectors) -> Float[Array, " rays"]:
             rays, depth_per_slice = _trace(data[0], parts, *data[1:])
+            rays = _to_whole_slices(rays) if is_whole else rays
             return march(data[0], rays) * depth_per_slice
 
         near, far = (self._start, _FAR) if depths is None else jnp.maximum(depths, self._start)
@@ -71,20 +78,25 @@ class Beam(NamedTuple):
         return -_FAR if self.camera.is_parallel else 0.0
 
 
-def cast(grid: Grid, camera: Camera, pose_matrix: Float[Array, "4 4"]) -> Beam:
+def cast(
+    grid: Grid, camera: Camera, pose_matrix: Float[Array, "4 4"], *, whole_slices: bool = False
+) -> Beam:
     """Send each pixel's ray through the grid, moved by the pose."""
     voxel_from_world = invert_affine(matmul(pose_matrix, grid.world_from_voxel))
     matrix = ray_matrix(camera, voxel_from_world[:3])
     # Consecutive rays should step along the voxels' last axis, or failing that the middle one.
-    squares = (matrix[:3] + matrix[3:]) ** 2
-    near = (squares * np.array([[0], [1], [16]], np.float32)).sum(0)
-    return Beam(grid, camera, matrix, near[1] * squares[:, 0].sum() > near[0] * squares[:, 1].sum())
+    squares = matmul(jnp.asarray(_ORIGIN_PLUS_DIRECTION), matrix) ** 2
+    sums = matmul(jnp.asarray(_NEAR_AND_ALL), squares)
+    return Beam(
+        grid, camera, matrix, sums[0, 1] * sums[1, 0] > sums[0, 0] * sums[1, 1], whole_slices
+    )
 
 
 def ray_matrix(camera: Camera, matrix: Float[Array, "n 4"]) -> Float[Array, "2*n 3"]:
     """The map from (column, row, 1) to a ray's origin, then its direction, after `matrix`."""
-    origins, directions = (matmul(matrix[:, :3], part) for part in camera.ray_matrices())
-    return jnp.concatenate([origins + matrix[:, 3:] * np.array([0, 0, 1], np.float32), directions])
+    last_rows = np.array([[[0, 0, 1]], [[0, 0, 0]]], np.float32)
+    homogeneous = jnp.concatenate([jnp.stack(camera.ray_matrices()), last_rows], axis=1)
+    return matmul(matrix, homogeneous).reshape(-1, 3)
 
 
 def mm_per_depth(camera: Camera, pixels: Vectors) -> Float[Array, " rays"]:
@@ -117,3 +129,8 @@ def _trace(grid: Grid, parts: Vectors, near: Any, far: Any) -> tuple[Rays, Float
     high = jnp.minimum(jnp.maximum(final, 0) + 0.5, jnp.where(speed > 0, *ends[::-1]))
     x, dx, y, dy = lines
     return Rays(x, dx, y, dy, low, high, axis), jnp.abs(per_slice)
+
+
+def _to_whole_slices(rays: Rays) -> Rays:
+    low, high = jax.lax.stop_gradient((rays.low, rays.high))
+    return rays._replace(low=jnp.floor(low) + 0.5, high=jnp.ceil(high) - 0.5, is_whole=True)

@@ -67,6 +67,8 @@ def channel_sums(grid: Grid, rays: Rays, channels: Array, count: int) -> Float[A
 
 
 def _scan(grid: Grid, rays: Rays, step: Callable[[Carry, Array], Carry], carry: Carry) -> Carry:
+    if grid.most_slices is None:
+        raise NotImplementedError("a registration's DRRs have no derivative by the voxels")
     chunk, first = min(grid.most_slices, max(1, _SAMPLES // rays.x.size)), first_slice(rays)
 
     @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]

@@ -4,6 +4,7 @@ This is Joseph's method. A ray steps through the slices across its own dominant 
 space, and takes one bilinear sample from each.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,8 +21,9 @@ class Grid(NamedTuple):
     """A volume with a border of zeros, at `offset` in a flat buffer.
 
     With a tuple for `shape` the marcher's strides are constants, which is fastest. With an array,
-    the grid can be chosen while tracing. No ray crosses more than `most_slices`. A sample's four
-    voxels lie within `reach` of its first, which the buffer must have room for.
+    one program serves grids of any shape. No ray crosses more than `most_slices`, which only the
+    former knows. A sample's four voxels lie within `reach` of its first, which the buffer must
+    have room for.
 
     A grid with `convert` is a volume's own buffer, which saves a copy and costs more for each
     sample. Its border counts in `shape` but is not stored, and `convert` makes values attenuation.
@@ -30,7 +32,7 @@ class Grid(NamedTuple):
     voxels: Float[Array, " size"]
     shape: tuple[int, ...] | Integer[Array, "3"]
     world_from_voxel: Float[Array, "4 4"]
-    most_slices: int
+    most_slices: int | None
     reach: int
     offset: int | Integer[Array, ""] = 0
     convert: Callable[[Array], Array] | None = None
@@ -53,7 +55,8 @@ class Rays(NamedTuple):
 
     In slice k a ray is at `(x + k * dx, y + k * dy)`, along the next two axes in cyclic order.
     Slice k stands for k - 1/2 to k + 1/2, and counts for as much of that as lies from `low` to
-    `high`. Rays that all cross the same whole slices give `low`, `high` and `axis` as constants.
+    `high`. With `is_whole`, those two lie between slices, so that none counts in part. Rays that
+    all cross the same slices give `low`, `high` and `axis` as constants.
     """
 
     x: Float[Array, "..."]
@@ -63,6 +66,7 @@ class Rays(NamedTuple):
     low: float | Float[Array, "..."]
     high: float | Float[Array, "..."]
     axis: int | Integer[Array, "..."]
+    is_whole: bool = False
 
 
 def bordered(values: Float[Array, "i j k"], world_from_voxel: Float[Array, "4 4"]) -> Grid:
@@ -71,6 +75,16 @@ def bordered(values: Float[Array, "i j k"], world_from_voxel: Float[Array, "4 4"
     widths = [(1, new - old - 1) for new, old in zip(shape, values.shape, strict=True)]
     voxels, frame = jnp.pad(values, widths).ravel(), _from_border(world_from_voxel)
     return Grid(voxels, shape, frame, max(values.shape), reach_of(shape))
+
+
+def unbordered(
+    voxels: Float[Array, " size"], frame: Float[Array, "4 4"], shape: Sequence[int]
+) -> tuple[Float[Array, "i j k"], Float[Array, "4 4"]]:
+    """The inverse of `bordered`, for a volume of this shape at the start of `voxels`."""
+    stored = bordered_shape(shape)
+    values = voxels[: math.prod(stored)].reshape(stored)
+    inner = tuple(slice(1, size + 1) for size in shape)
+    return values[inner], frame.at[:, 3].add(frame[:, :3].sum(1))
 
 
 def in_place(

@@ -20,9 +20,9 @@ from ..geometry.checks import checked, is_traced
 from ..geometry.linalg import product
 from ..geometry.pose import Pose
 from ..geometry.volume import WATER, Volume, attenuation
-from .grid import Grid
+from .grid import Grid, bordered
 from .paths import TISSUE_EDGES, PathBins, upper_limits
-from .prepared import Prepared, prepare
+from .prepared import Prepared, levels_of, prepare
 from .render import project
 
 #: The HU at which layers start: fat, other soft tissue and bone. A layer below them would show the
@@ -35,14 +35,40 @@ class Layers(eqx.Module):
     """What `prepare_layers` returns.
 
     Attributes:
-        voxels: Each layer as `prepare` lays it out, one after another.
+        voxels: Each layer's pyramid as `prepare` lays it out, one after another, and then zeros.
         table: What a mm in each bin adds to each layer, in HU.
         bins: The bins of the paths.
+        stride: The step in `voxels` from one layer to the next.
     """
 
     voxels: Float[Array, "*batch size"]
     table: Float[Array, "*batch bins layers"]
     bins: PathBins
+    stride: int = eqx.field(static=True)
+
+    @classmethod
+    def from_pyramids(
+        cls,
+        pyramids: Float[Array, "*batch layers stride"],
+        table: Float[Array, "*batch bins layers"],
+        bins: PathBins,
+    ) -> "Layers":
+        """The inverse of `pyramids`."""
+        flat, stride = jax.lax.collapse(pyramids, -2), pyramids.shape[-1]
+        # A sample's voxels lie less than half a layer apart, and the last layer needs that room.
+        room = [(0, 0)] * (flat.ndim - 1) + [(0, stride // 2)]
+        return cls(jnp.pad(flat, room), table, bins, stride)
+
+    @property
+    def pyramids(self) -> Float[Array, "*batch layers stride"]:
+        """Each layer's pyramid, flat."""
+        used = self.voxels[..., : self.table.shape[-1] * self.stride]
+        return used.reshape(*used.shape[:-1], -1, self.stride)
+
+    def check_volume(self, ready: Prepared) -> None:
+        """Refuse a volume whose pyramid is not as long as a layer's, which may end in padding."""
+        if self.stride - ready.length not in (0, ready.grid.reach):
+            raise ValueError("the layers were prepared from another volume than this one")
 
     def of_paths(self, paths: Float[Array, "*n bins"]) -> Float[Array, "*n layers"]:
         """Paths in brief.
@@ -56,18 +82,13 @@ class Layers(eqx.Module):
         self, grid: Grid, camera: Camera, pose: Pose
     ) -> Float[Array, "layers rows columns"]:
         """Each ray's path in brief. `grid` is any level of the same volume, prepared."""
-        count, size = self.table.shape[1], grid.voxels.size
-        voxels = self.voxels
-        if voxels.size == count * (size - grid.reach):  # As version 0.1.0 saved them.
-            voxels = jnp.pad(voxels.reshape(count, -1), ((0, 0), (0, grid.reach))).ravel()
-        if voxels.size != count * size:
-            raise ValueError("the layers were prepared from another volume than this one")
 
         def one(start: Array) -> Float[Array, "rows columns"]:
-            layer = grid._replace(voxels=voxels, offset=grid.offset + start)
-            return project(layer, camera, pose)
+            offset, reach = grid.offset + start, self.stride // 2
+            layer = grid._replace(voxels=self.voxels, offset=offset, reach=reach)
+            return project(layer, camera, pose, whole_slices=True)
 
-        return jax.lax.map(one, jnp.arange(count, dtype=jnp.int32) * size)
+        return jax.lax.map(one, jnp.arange(self.table.shape[1], dtype=jnp.int32) * self.stride)
 
 
 def prepare_layers(
@@ -75,7 +96,7 @@ def prepare_layers(
 ) -> Layers:
     """Split a CT into layers for the path-space objectives. Do this once per patient.
 
-    Each layer takes as much memory as the prepared volume.
+    Each layer takes a seventh more memory than the volume.
 
     Args:
         volume: A CT in HU, or as attenuation with water at 0.02/mm, or prepared.
@@ -86,7 +107,7 @@ def prepare_layers(
     ready, starts = prepare(volume), checked("cuts", cuts, (None,))
     if not is_traced(starts) and (np.diff(starts) <= 0).any():
         raise ValueError("the cuts must rise")
-    if starts.size * ready.voxels.size >= 2**31:
+    if (starts.size + 0.5) * ready.length >= 2**31:
         raise ValueError(
             "the layers would hold 2^31 voxels or more; use fewer cuts or a coarser CT"
         )
@@ -114,6 +135,7 @@ def _split(ready: Prepared, bins: PathBins, cuts: Float[Array, " cuts"]) -> Laye
     )
 
     def layer(column: Float[Array, " bins"]) -> Float[Array, " size"]:
-        return prepare(Volume(column[index], volume.world_from_voxel, "attenuation")).voxels
+        levels = levels_of(Volume(column[index], volume.world_from_voxel, "attenuation"))
+        return jnp.concatenate([bordered(*level).voxels for level in levels])
 
-    return Layers(jax.lax.map(layer, table.T).ravel(), table, bins)
+    return Layers.from_pyramids(jax.lax.map(layer, table.T), table, bins)

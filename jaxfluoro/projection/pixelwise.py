@@ -27,7 +27,8 @@ def pixels_of(shape: tuple[int, int], by_column: Bool[Array, ""] | bool = False)
 
 def at_pixels(matrix: Float[Array, "n 3"], pixels: Vectors) -> Vectors:
     """`matrix @ (column, row, 1)` for each pixel."""
-    return [line[0] * pixels[0] + line[1] * pixels[1] + line[2] for line in matrix]
+    column, row = pixels
+    return [matrix[n, 0] * column + matrix[n, 1] * row + matrix[n, 2] for n in range(len(matrix))]
 
 
 def pixelwise(

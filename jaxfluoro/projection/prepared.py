@@ -13,12 +13,12 @@ from jaxtyping import Array, Float
 from ..geometry.linalg import matmul, transform
 from ..geometry.summary import opaque, sides, single
 from ..geometry.volume import LabelChoice, Labels, Volume, attenuation
-from .grid import Grid, bordered, bordered_shape, reach_of
+from ..stages import stage
+from .grid import Grid, bordered, bordered_shape, reach_of, unbordered
+from .pyramid import COARSEST, Outline, VolumePyramid, buffer_length
 
-# The pyramid ends when no side is longer than this.
-_COARSEST = 24
-# A level serves pixels down to this fraction of its voxel's size.
-_FINEST_PIXEL = 0.8
+# The tables of a pyramid have this many rows. The coarsest level fills those that are left.
+_MOST_LEVELS = 16
 
 
 @final
@@ -26,11 +26,13 @@ class Prepared(eqx.Module):
     """What `prepare` returns: a volume's attenuation at every scale, in one buffer.
 
     Attributes:
-        voxels: Each level with its border, flat, finest first, and then zeros.
-        grid_frames: `world_from_voxel` of each level, border included.
+        voxels: Each pyramid level with its border, flat, finest first, and then zeros up to one of
+            a few lengths, so that patients share compiled programs.
+        grid_frames: `world_from_voxel` of each pyramid level, border included.
         corners: The corners, in mm, of the box of voxels that holds all but air.
         labels: The volume's label map.
-        shapes: The shape of each level.
+        shapes: The shape of each pyramid level.
+        overview: The coarsest level, filled up with air to a cube.
     """
 
     voxels: Float[Array, "*batch size"]
@@ -38,49 +40,47 @@ class Prepared(eqx.Module):
     corners: Float[Array, "*batch 8 3"]
     labels: Labels | None
     shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+    overview: Float[Array, "*batch side side side"]
 
     @property
     def grid(self) -> Grid:
         """The finest level."""
         shape = bordered_shape(self.shapes[0])
-        voxels, reach = self.voxels, reach_of(shape)
-        if voxels.size == sum(math.prod(bordered_shape(level)) for level in self.shapes):
-            voxels = jnp.pad(voxels, (0, reach))  # Version 0.1.0 saved no zeros after the levels.
-        return Grid(voxels, shape, self.grid_frames[0], max(self.shapes[0]), reach)
+        return Grid(self.voxels, shape, self.grid_frames[0], max(self.shapes[0]), reach_of(shape))
 
     @property
     def volume(self) -> Volume:
         """The attenuation as a plain volume."""
-        grid, shape = self.grid, self.shapes[0]
-        values = grid.voxels[: math.prod(grid.shape)].reshape(grid.shape)
-        frame = grid.world_from_voxel
-        frame = frame.at[:, 3].add(frame[:, :3].sum(1))
-        return Volume(
-            values[tuple(slice(1, size + 1) for size in shape)], frame, "attenuation", self.labels
-        )
+        values, frame = unbordered(self.voxels, self.grid_frames[0], self.shapes[0])
+        return Volume(values, frame, "attenuation", self.labels)
+
+    @property
+    def length(self) -> int:
+        """How much of `voxels` the pyramid levels fill."""
+        return sum(math.prod(bordered_shape(shape)) for shape in self.shapes)
+
+    @property
+    def pyramid(self) -> VolumePyramid:
+        """The same voxels with their shapes as data, so that no program depends on them."""
+        shapes = np.array([bordered_shape(shape) for shape in self.shapes], np.int32)
+        offsets = np.cumsum(shapes.prod(1)) - shapes.prod(1)
+        rows = np.minimum(np.arange(self.grid_frames.shape[-3]), len(shapes) - 1)
+        layout = jnp.asarray(np.column_stack([shapes, offsets])[rows].astype(np.int32))
+        outline = Outline(self.corners, self.overview, self.grid_frames)
+        return VolumePyramid(self.voxels, layout, outline)
 
     @property
     def voxel_sizes(self) -> Float[Array, " levels"]:
-        """The side in mm of a cube as large as each level's voxel."""
-        axes = self.grid_frames[:, :3, :3]
-        return jnp.cbrt(jnp.abs(jnp.sum(jnp.cross(axes[:, 0], axes[:, 1]) * axes[:, 2], axis=-1)))
+        """The side in mm of a cube as large as each pyramid level's voxel."""
+        return self.pyramid.outline.voxel_sizes[: len(self.shapes)]
 
     def grid_for(self, pixel_size: Float[Array, ""]) -> Grid:
         """The coarsest level that pixels of this size (mm) hardly resolve."""
-        level = jnp.maximum(jnp.sum(_FINEST_PIXEL * self.voxel_sizes <= pixel_size) - 1, 0)
-        shapes = np.array([bordered_shape(shape) for shape in self.shapes], np.int32)
-        offsets = np.cumsum(shapes.prod(1), dtype=np.int32) - shapes.prod(1, dtype=np.int32)
-        shape, offset = jnp.asarray(shapes)[level], jnp.asarray(offsets)[level]
-        return self.grid._replace(
-            shape=shape, world_from_voxel=self.grid_frames[level], offset=offset
-        )
+        return self.pyramid.grid_for(pixel_size)
 
     def coarsest(self) -> tuple[Float[Array, " n"], Float[Array, "n 3"]]:
         """The attenuation and the place in mm of each voxel of the coarsest level."""
-        indices = np.indices(bordered_shape(self.shapes[-1]), np.float32).reshape(3, -1).T
-        grid = self.grid
-        values = grid.voxels[-len(indices) - grid.reach : -grid.reach]
-        return values, transform(self.grid_frames[-1], jnp.asarray(indices))
+        return self.overview.ravel(), self.pyramid.outline.masses()[1]
 
     def __repr__(self) -> str:
         if single(self.grid_frames, 3) is None:
@@ -101,18 +101,29 @@ def prepare(volume: Volume | Prepared, labels: LabelChoice | None = None) -> Pre
     return _prepare(volume if labels is None else volume.select(labels))
 
 
-@jax.jit
-def _prepare(volume: Volume) -> Prepared:
+def levels_of(volume: Volume) -> list[tuple[Float[Array, "..."], Float[Array, "4 4"]]]:
+    """The attenuation and `world_from_voxel` of each pyramid level, finest first."""
     levels = [(attenuation(volume).values, volume.world_from_voxel)]
-    while max(levels[-1][0].shape) > _COARSEST:
+    while max(levels[-1][0].shape) > COARSEST:
         levels.append(_halve(*levels[-1]))
+    return levels
+
+
+@stage
+def _prepare(volume: Volume) -> Prepared:
+    levels = levels_of(volume)
     grids = [bordered(*level) for level in levels]
+    used = sum(grid.voxels.size for grid in grids)
+    zeros = jnp.zeros(buffer_length(used, grids[0].reach) - used, jnp.float32)
+    frames = jnp.stack([grid.world_from_voxel for grid in grids])
+    coarsest = levels[-1][0]
     return Prepared(
-        jnp.concatenate([*(grid.voxels for grid in grids), jnp.zeros(grids[0].reach, jnp.float32)]),
-        jnp.stack([grid.world_from_voxel for grid in grids]),
+        jnp.concatenate([*(grid.voxels for grid in grids), zeros]),
+        frames[np.minimum(np.arange(max(_MOST_LEVELS, len(grids))), len(grids) - 1)],
         _corners(*levels[min(1, len(levels) - 1)]),
         volume.labels,
         tuple(values.shape for values, _ in levels),
+        jnp.pad(coarsest, [(0, COARSEST - size) for size in coarsest.shape]),
     )
 
 

@@ -53,9 +53,11 @@ def render_labels(
     return _render_labels(volume, camera, checked_view(camera, pose), channels)
 
 
-def project(grid: Grid, camera: Camera, pose: Pose) -> Float[Array, "rows columns"]:
-    """The DRR of a grid."""
-    beam = cast(grid, camera, pose.matrix)
+def project(
+    grid: Grid, camera: Camera, pose: Pose, *, whole_slices: bool = False
+) -> Float[Array, "rows columns"]:
+    """The DRR of a grid. `Beam` explains `whole_slices`."""
+    beam = cast(grid, camera, pose.matrix, whole_slices=whole_slices)
     return beam.image(beam.integral() * beam.mm_per_depth)
 
 

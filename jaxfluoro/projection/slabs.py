@@ -89,7 +89,7 @@ def _sum(layers: Float[Array, "count rows columns"], parts: Vectors) -> Float[Ar
     grid = Grid(
         layers.ravel(), layers.shape, jnp.eye(4, dtype=jnp.float32), count, reach_of(layers.shape)
     )
-    return march(grid, Rays(x, dx, y, dy, low=0.5, high=count + 0.5, axis=0))
+    return march(grid, Rays(x, dx, y, dy, low=0.5, high=count + 0.5, axis=0, is_whole=True))
 
 
 def build_slabs(
@@ -118,13 +118,23 @@ def _build(ready: Prepared, camera: Camera, pose: Pose, count: int, margin: int)
     return slabs_of(ready.grid, ready.corners, camera, pose, count, margin)
 
 
+def no_slabs(batch: tuple[int, ...], shape: tuple[int, int], count: int, margin: int) -> Slabs:
+    """Stacked zeros in the shape of `slabs_of` for a camera of `shape`. They cover no view."""
+    shapes = (count + 1, *_widened(shape, margin)), (4, 4), (3,), (2, 3)
+    return Slabs(*(jnp.asarray(np.zeros((*batch, *each), np.float32)) for each in shapes))
+
+
+def _widened(shape: tuple[int, int], margin: int) -> list[int]:
+    return [size + 2 * margin + 1 for size in shape]
+
+
 def slabs_of(
     grid: Grid, corners: Float[Array, "8 3"], camera: Camera, pose: Pose, count: int, margin: int
 ) -> Slabs:
     """The slabs of one grid, whose contents lie within `corners`."""
     camera, pose = jax.lax.stop_gradient((camera, pose))
     # Half a pixel off the camera's own rays, interpolation is smooth around the present pose.
-    shape = [size + 2 * margin + 1 for size in camera.shape]
+    shape = _widened(camera.shape, margin)
     wide = camera.crop((-margin - 0.5, -margin - 0.5), shape)
     column, row, weight = wide.normalized
     depth = jnp.append(wide.direction, 0) if wide.is_parallel else weight

@@ -15,6 +15,7 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float, UInt32
 
+from ..derivatives import not_differentiable
 from .grid import Grid, Rays, Stride, chunk_of, corner_index, corners, first_slice, sample, share
 
 Sums: TypeAlias = list[Float[Array, "..."]]
@@ -29,11 +30,19 @@ _TILE = 32768
 _GROUPS = 8
 # The time of a loop with each ray's own strides, in loops with constant ones.
 _OWN_STRIDES = 1.5
+# The slices in each fused reduction, where the grid's shape is not known while tracing.
+_FUSED_CHUNK = 64
+_FIRST_ONLY = (
+    "second derivatives of a DRR, as in jax.hessian, are not supported. For curvature, use "
+    "Gauss-Newton's product of Jacobians, or finite differences of the gradient"
+)
 
 
 def sweep(grid: Grid, rays: Rays, slopes: bool) -> Sums:
     """Sums along each ray: the samples, then with `slopes` those for x, dx, y and dy."""
     arrays, constants = eqx.partition((grid, rays), eqx.is_array)
+    # `march` has its own first derivatives, so only a second one would go through here.
+    arrays = not_differentiable(arrays, _FIRST_ONLY)
 
     def fused(arrays: Any) -> Sums:
         return _fused(*eqx.combine(arrays, constants), slopes=slopes)
@@ -84,12 +93,24 @@ def _weighted(grid: Grid, rays: Rays, slices: Float[Array, "..."], slopes: bool)
 
 
 def _fused(grid: Grid, rays: Rays, slopes: bool) -> Sums:
-    return _reduce(_weighted(grid, rays, chunk_of(first_slice(rays), grid.most_slices), slopes))
+    def sums_from(done: Any, count: int) -> Sums:
+        return _reduce(_weighted(grid, rays, chunk_of(first_slice(rays) + done, count), slopes))
+
+    if grid.most_slices is not None:
+        return sums_from(0, grid.most_slices)
+
+    def add(number: Any, sums: Sums) -> Sums:
+        more = sums_from(number.astype(jnp.float32) * _FUSED_CHUNK, _FUSED_CHUNK)
+        return list(map(operator.add, sums, more))
+
+    longest = jnp.nan_to_num(jnp.max(rays.high - first_slice(rays) + 0.5))
+    chunks = jnp.ceil(longest / _FUSED_CHUNK).astype(jnp.int32)
+    return jax.lax.fori_loop(jnp.int32(0), chunks, add, [jnp.zeros_like(rays.x)] * (1 + 4 * slopes))
 
 
 def _tiled(grid: Grid, rays: Rays, slopes: bool) -> Sums:
     total = rays.x.size
-    tiles = -(-total // _TILE)
+    tiles = max(1, round(total / _TILE))
     spare, shape = -total % (tiles * _GROUPS), (tiles, _GROUPS, 1, -1)
     arrays, constants = eqx.partition(rays, eqx.is_array)
     arrays = jax.tree.map(lambda part: jnp.pad(part, (0, spare)).reshape(shape), arrays)
@@ -100,7 +121,7 @@ def _tiled(grid: Grid, rays: Rays, slopes: bool) -> Sums:
 def _tile(grid: Grid, rays: Rays, slopes: bool) -> Sums:
     first, last = first_slice(rays), jnp.ceil(rays.high - 0.5)
     sums = [jnp.zeros_like(rays.x[:, 0] + grid.voxels[0])] * (5 if slopes else 1)
-    if isinstance(rays.low, float):
+    if rays.is_whole:
         return _loop(grid, rays, first, last - first + 1, sums)
 
     # Only a ray's two end slices can count in part, which keeps shares out of the loop.

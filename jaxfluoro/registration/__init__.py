@@ -1,1 +1,1 @@
-"""Finding the pose at which a volume matches its X-rays."""
+"""Registration: propose starts (`search`), solve from them (`solve`), and assess (`assess`)."""

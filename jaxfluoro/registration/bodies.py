@@ -1,4 +1,4 @@
-"""Several labelled bodies, each with a pose of its own."""
+"""Several labeled bodies, each with a pose of its own."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from ..geometry.xray import Xray
 from ..projection.prepared import Prepared
 from .register import register
 from .result import Result
-from .starts import Search
+from .search import Search
 
 # How far a body may have moved against its neighbors: less than halfway to the next vertebra.
 _APART = Search(degrees=10, mm=8)
@@ -33,7 +33,7 @@ def register_bodies(
             by `register`'s default search, and each body starts from there.
         labels: The bodies.
         search: How far each body may be from its start.
-        **options: `objective` and `solver`, as for `register`.
+        **options: `objective`, `solver` and `resolution`, as for `register`.
     """
     if not isinstance(pose, Mapping):
         pose = dict.fromkeys(labels, register(volume, xrays, pose).pose)

@@ -3,24 +3,27 @@
 import functools
 from collections.abc import Sequence
 
-import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
+from ..control import take
 from ..geometry.camera import Camera
 from ..geometry.checks import is_traced
 from ..geometry.pose import Pose
 from ..geometry.volume import Volume
-from ..geometry.xray import Xray
+from ..geometry.xray import Xray, attenuation_of
 from ..projection.detector import Detector
 from ..projection.prepared import Prepared, prepare
+from ..projection.pyramid import VolumePyramid
 from ..projection.render import checked_view, project, render
 from ..similarity.prior import Prior
-from .information import FINEST
-from .pivot import whole_region
-from .register import checked_xrays
-from .views import windows
+from ..stages import heavy_stage
+from .job import checked_xrays
+from .pyramid import canvas_for, windows
+from .region import region_of
+from .terms.information import FINEST
+from .views import View
 
 _DETECTOR = Detector()
 
@@ -46,10 +49,13 @@ def learn_prior(
         raise ValueError(
             f"give X-rays, and one pose or one for each: not {len(xrays)} and {len(poses)}"
         )
-    ready, priors = prepare(volume), []
+    pyramid, priors = prepare(volume).pyramid, []
+    ball = region_of(pyramid.outline)
     for number, (xray, one) in enumerate(zip(xrays, poses, strict=True), start=1):
         camera = checked_xrays(xray if isinstance(xray, Xray) else [xray], one)[0].require_camera()
-        priors.append(_learn(ready, xray, checked_view(camera, one)))
+        one = checked_view(camera, one)
+        views = windows([xray], one, ball.center, ball.radius, canvas_for([xray], FINEST))
+        priors.append(_learn(pyramid, views, one, ball.center))
         if not is_traced(priors[-1]):
             _check(np.asarray(priors[-1].counts), number)
     return functools.reduce(Prior.merge, priors)
@@ -76,16 +82,17 @@ def simulate_prior(
     xrays = []
     for index, camera in enumerate(cameras):
         pixels = detector(render(ready, camera, pose), key=jax.random.fold_in(key, index))
-        xrays.append(Xray.from_intensity(pixels, camera))
+        # A simulated X-ray has no border to find.
+        xrays.append(Xray(attenuation_of(pixels, np.ones(camera.shape, bool)), camera))
     return learn_prior(ready, xrays, pose)
 
 
-@eqx.filter_jit
-def _learn(ready: Prepared, xray: Xray, pose: Pose) -> Prior:
-    region = whole_region(ready)
-    view = jax.tree.map(lambda leaf: leaf[0], windows([xray], pose, region, FINEST))
-    grid = ready.grid_for(view.camera.pixel_size(pose.apply(region.center)))
-    return Prior.from_images(view.image, project(grid, view.camera, pose), view.weight)
+@heavy_stage
+def _learn(volume: VolumePyramid, views: View, pose: Pose, center: Float[Array, "3"]) -> Prior:
+    view = take(views, 0)
+    grid = volume.grid_for(view.camera.pixel_size(pose.apply(center)))
+    drr = project(grid, view.camera, pose, whole_slices=True)
+    return Prior.from_images(view.image, drr, view.weight)
 
 
 def _check(counts: np.ndarray, number: int) -> None:

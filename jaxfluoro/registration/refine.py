@@ -1,122 +1,148 @@
-"""Coarse to fine from one starting pose."""
+"""The problem of one rigid pose: assembling it from X-rays, and solving it."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..control import take
 from ..geometry.linalg import apply
 from ..geometry.pose import Pose
 from ..geometry.xray import Xray
-from ..projection.prepared import Prepared
-from .correlate import beam_frame
-from .descent import Descent, descend, descend_on_slabs
-from .objectives import AbstractObjective
-from .pivot import core_radius, pivot
-from .problem import Problem, make_problem, step_basis
-from .result import History
+from ..projection.pyramid import Outline, VolumePyramid
+from ..projection.slabs import Slabs
+from ..stages import heavy_stage, stage
+from .beam_frame import beam_frame
+from .problem import Problem, prepared
+from .pyramid import COARSE, COARSEST, Level, coarser, level_of, windows
+from .region import Region, pivot
+from .solve import Levels, Solution, descend, solve
 from .solvers import AbstractSolver
-from .views import Region, View, level_shape, windows
+from .terms.base import Linearization
+from .terms.image import ImageTerm
+from .terms.objective import AbstractObjective
+from .unknowns import RigidBody, step_basis
+from .views import ROOM, View
 
-#: The pixels along a side at the finest level. Larger X-rays are averaged down.
-FINE = 192
-# The same for the coarse levels. Both lie on a canvas as large as the second, so that one compiled
-# loop runs them.
-_COARSEST, _COARSE = 26, 48
-# A start is also tried this many coarsest pixels to each side, since ribs and vertebrae repeat.
-_HOPS = 1.2 * np.array([(1, 0), (0, 1), (-1, 0), (0, -1)], np.float32)
+# A rough start is also tried this many coarsest pixels to each side, since ribs and vertebrae
+# repeat.
+_OFFSETS = 1.2 * np.array([(0, 0), (1, 0), (0, 1), (-1, 0), (0, -1)], np.float32)
 
 
 class Scene(NamedTuple):
-    """The X-rays' windows at the finest level, the pivot, `step_basis` and `core_radius`."""
+    """The X-rays as they are compared with the volume near one pose.
+
+    Attributes:
+        views: Their windows at the finest pyramid level, stacked.
+        center: The pivot, in the cameras' world.
+        twist_from_step: The `step_basis` about it.
+        core: The radius that the coarse levels look at.
+        starts: The pose, and then the same a little to each side.
+        unused_detail: How many times finer than the views' pixels both X-rays and voxels are.
+    """
 
     views: View
     center: Float[Array, "*batch 3"]
-    basis: Float[Array, "*batch 6 6"]
+    twist_from_step: Float[Array, "*batch 6 6"]
     core: Float[Array, "*batch"]
+    starts: Pose
+    unused_detail: Float[Array, "*batch"]
 
     def problem(
-        self,
-        objective: AbstractObjective,
-        ready: Prepared,
-        size: int = FINE,
-        fill: float | Float[Array, ""] = 1.0,
+        self, volume: VolumePyramid, objective: AbstractObjective, finest: Level | None = None
     ) -> Problem:
-        """The problem on `fill` of a canvas of about `size` squared pixels."""
-        views = self.views
-        if size != FINE:
-            shape = level_shape([views.camera.shape], size)
-            radius = self.core if size <= _COARSE else float("inf")
-            views = jax.vmap(lambda view: view.around(self.center, radius, shape, fill))(views)
-        return make_problem(objective, ready, views, self.center, self.basis)
+        """The problem at the finest level, which may have been prepared already."""
+        terms = (ImageTerm(objective),)
+        finest = finest or prepared(terms, level_of(self.views, self.center))
+        return Problem(RigidBody(volume, self.center, self.twist_from_step), terms, finest)
 
 
-def make_scene(ready: Prepared, views: View, pose: Pose, target: Float[Array, "3"] | None) -> Scene:
-    """The scene that turns about `target`, a point of the volume, or else about what is in view."""
-    center = pivot(ready, views.camera, pose, target)
-    return Scene(views, center, step_basis(views, center), core_radius(ready))
-
-
-@eqx.filter_jit
-def set_up(
-    ready: Prepared, xrays: list[Xray], pose: Pose, region: Region, target: Float[Array, "3"] | None
+def scene_at(
+    outline: Outline, xrays: Sequence[Xray], region: Region, pose: Pose, canvas: int
 ) -> Scene:
-    """The scene of these X-rays about the region."""
-    return make_scene(ready, windows(xrays, pose, region, FINE), pose, target)
+    """The scene about the region at a pose."""
+    return scene_of(
+        outline, windows(xrays, pose, region.center, region.radius, canvas), region, pose
+    )
 
 
-@eqx.filter_jit
+@stage
+def scene_of(outline: Outline, views: View, region: Region, pose: Pose) -> Scene:
+    """The scene of stacked windows at a pose."""
+    center = pivot(outline, views.camera, pose, region)
+    first = take(views, 0)
+    frame = beam_frame(first.camera, center)
+    pixel = jnp.minimum(frame.width * first.side / len(first.image), ROOM * 2 * region.radius)
+    shifts = apply(frame.axes[:, :2], jnp.asarray(_OFFSETS)) * pixel / COARSEST
+    starts = Pose(pose.matrix + jnp.pad(shifts[..., None], ((0, 0), (0, 1), (3, 0))))
+
+    def unused_detail(view: View) -> Float[Array, ""]:
+        finest = jnp.maximum(view.detector_pixel(center), outline.voxel_sizes[0])
+        return view.camera.pixel_size(center) / finest
+
+    basis = step_basis(views, center, ROOM * region.radius)
+    return Scene(views, center, basis, region.core, starts, jax.vmap(unused_detail)(views).min())
+
+
 def refine(
-    ready: Prepared,
+    volume: VolumePyramid,
     scene: Scene,
-    pose: Pose,
     objective: AbstractObjective,
     solver: AbstractSolver,
-    rough: bool,
-) -> tuple[Descent, History]:
-    """Descend through the pyramid, from its top if the pose is `rough`. Returns the last level."""
-    finest = objective.needs.finest or FINE
-    sizes = (_COARSEST, _COARSE) if rough else (_COARSE,)
-    hops = np.concatenate([np.zeros((1, 2), np.float32), _HOPS])
-    hops = hops[: (len(hops) if solver.hops else 1) if rough else 0]
-    frame = beam_frame(jax.tree.map(lambda leaf: leaf[0], scene.views.camera), scene.center)
-    shifts = (
-        apply(frame.axes[:, :2], jnp.asarray(np.pad(hops, ((0, 1), (0, 0)))))
-        * frame.width
-        / _COARSEST
-    )
+    levels: Levels,
+    slabs: Slabs | None = None,
+) -> Solution:
+    """`solve` from the scene's pose. `levels` is data, so all callers share one program."""
+    return _solve(volume, scene, objective, solver, *_pyramid(scene, objective), levels, slabs)
 
-    # Every trip but the last starts from a hop. The last goes on from the best of them.
-    def trip(best: Any, plan: Any) -> tuple[Any, Descent]:
-        shift, is_last = plan
-        start = jnp.where(is_last, best[0], pose.matrix + jnp.pad(shift[:, None], ((0, 1), (3, 0))))
-        fill = jnp.where(is_last, 1, jnp.float32(_COARSEST / _COARSE))
-        descent = descend(scene.problem(objective, ready, _COARSE, fill), solver, Pose(start))
-        new = descent.last.pose.matrix, descent.last.loss
-        return jax.tree.map(lambda a, b: jnp.where(new[1] < best[1], a, b), new, best), descent
 
-    plans = shifts, np.arange(len(shifts)) == len(hops)
-    early = jax.lax.scan(trip, (pose.matrix, jnp.full_like(pose.matrix[0, 0], jnp.inf)), plans)[1]
-    pose = Pose(early.last.pose.matrix[-1])
-    if rough:
-        path = jnp.append(jnp.argmin(early.last.loss[:-1]), len(hops))
-        early = jax.tree.map(lambda leaf: leaf[path], early)
-    problem = scene.problem(objective, ready, finest)
-    if solver.uses_slabs:
-        last = descend_on_slabs(problem, solver, pose)[0]
-    else:
-        last = descend(problem, solver, pose)
+@stage
+def _pyramid(scene: Scene, objective: AbstractObjective) -> tuple[Level, Level]:
+    """The finest level, and the two coarse ones stacked, prepared for the objective."""
+    terms = [ImageTerm(objective)]
 
-    counts = jnp.append(early.steps, last.steps)
-    taken = (np.arange(solver.max_steps) < counts[:, None]).ravel()
-    order = jnp.argsort(~taken, stable=True)
-    poses = jnp.concatenate([early.poses.reshape(-1, 4, 4), last.poses])[order]
-    return last, History(
-        Pose(jnp.where(taken[order, None, None], poses, last.last.pose.matrix)),
-        jnp.append(early.losses, last.losses)[order],
-        jnp.repeat(np.array([*sizes, finest], np.int32), solver.max_steps)[order],
-        counts.sum(dtype=jnp.int32),
-    )
+    def coarse(fill: Float[Array, ""]) -> Level:
+        return prepared(terms, coarser(scene.views, scene.center, scene.core, COARSE, fill))
+
+    fills = jnp.array([COARSEST / COARSE, 1], jnp.float32)
+    return prepared(terms, level_of(scene.views, scene.center)), jax.vmap(coarse)(fills)
+
+
+@heavy_stage
+def _solve(
+    volume: VolumePyramid,
+    scene: Scene,
+    objective: AbstractObjective,
+    solver: AbstractSolver,
+    finest: Level,
+    coarse: Level,
+    levels: Levels,
+    slabs: Slabs | None,
+) -> Solution:
+    starts = scene.starts if solver.tries_offsets else take(scene.starts, slice(1))
+    return solve(scene.problem(volume, objective, finest), solver, starts, coarse, levels, slabs)
+
+
+@heavy_stage
+def refine_further(
+    volume: VolumePyramid,
+    scene: Scene,
+    objective: AbstractObjective,
+    solver: AbstractSolver,
+    last: Solution,
+) -> Solution:
+    """Go on from a solution in a finer scene, with exact DRRs."""
+    problem = scene.problem(volume, objective)
+    found = descend(problem, solver, last._replace(slabs=None), solver.max_steps)
+    return last._replace(values=found.values, trace=found.trace)
+
+
+@heavy_stage
+def linearize(
+    volume: VolumePyramid, scene: Scene, objective: AbstractObjective, pose: Pose
+) -> Linearization:
+    """An objective's linearization at a pose."""
+    return scene.problem(volume, objective).linearize(pose)

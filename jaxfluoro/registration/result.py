@@ -1,7 +1,8 @@
 """What a registration returns."""
 
 import enum
-from typing import final
+from collections.abc import Iterator
+from typing import Any, final
 
 import equinox as eqx
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Integer
 
+from ..control import take
 from ..geometry.checks import Numbers, is_traced
 from ..geometry.linalg import matmul
 from ..geometry.pose import Pose
@@ -56,9 +58,9 @@ class History(eqx.Module):
     """The refinement, step by step. Only the first `count` entries are steps; see `trimmed`.
 
     Attributes:
-        poses: The pose before each step.
-        losses: The objective there. Losses at different levels do not compare.
-        levels: The step's level, as pixels along a side.
+        poses: The best pose before each step. A rejected step leaves it as it was.
+        losses: The objective there. Losses at different pyramid levels do not compare.
+        levels: The step's pyramid level, as pixels along a side.
         count: The number of steps.
     """
 
@@ -76,7 +78,7 @@ class History(eqx.Module):
 
 @final
 class Result(eqx.Module):
-    """A pose, and how far to trust it.
+    """A pose, and how far to trust it. A batch of them can be indexed and iterated.
 
     Attributes:
         pose: The best pose found. Use it only if `ok`.
@@ -123,6 +125,24 @@ class Result(eqx.Module):
     def target_error(self, points: Numbers) -> Float[Array, "*n"]:
         """The predicted root-mean-square error, in mm, at points [..., 3] of the volume."""
         return jnp.sqrt(jnp.trace(self.target_covariance(points), axis1=-2, axis2=-1))
+
+    def __len__(self) -> int:
+        if not self.status.ndim:
+            raise TypeError("this is one result, not a batch of them")
+        return len(self.status)
+
+    def __bool__(self) -> bool:
+        return True  # Or Python would ask for the length.
+
+    def __getitem__(self, index: Any) -> "Result":
+        # JAX would clamp an index that is out of range, and reach into the fields' own axes.
+        numbers = np.arange(self.status.size).reshape(len(self), *self.status.shape[1:])
+        if is_traced(index):
+            return take(self, index)
+        return take(self, np.unravel_index(numbers[index], numbers.shape))
+
+    def __iter__(self) -> Iterator["Result"]:
+        return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
         if is_traced(self) or not isinstance(self.status, jax.Array | np.ndarray):

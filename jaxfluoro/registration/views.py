@@ -1,32 +1,19 @@
-"""The X-rays as registration sees them: windows about the volume, at each level of a pyramid."""
+"""One X-ray at one pyramid level, as an objective sees it."""
 
-import dataclasses
-import math
-from collections.abc import Sequence
-from typing import NamedTuple, final
+from typing import final
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Integer
+from jaxtyping import Array, ArrayLike, Float, Integer
 
 from ..geometry.camera import Camera
-from ..geometry.images import blur, resample
-from ..geometry.pose import Pose
-from ..geometry.xray import Xray
+from ..geometry.images import resample
 
-# A window is this much wider than the region in it, which leaves room for its outline to move.
+#: A window is this much wider than the region in it, which leaves room for its outline to move.
 ROOM = 1.15
-# The largest share of a window that is taken for saturation.
-_MOST_GLARE = 0.35
-
-
-class Region(NamedTuple):
-    """The ball of the volume that is being registered, in the volume's own mm."""
-
-    center: Float[Array, "3"]
-    radius: Float[Array, ""]
+# To fill a square canvas with an oblong field, pixels may be this many times as long as wide.
+_MOST_STRETCH = 1.5
 
 
 @final
@@ -75,58 +62,45 @@ class View(eqx.Module):
         center: Float[Array, "3"],
         radius: float | Float[Array, ""],
         shape: tuple[int, int],
-        fill: float | Float[Array, ""] = 1.0,
+        fill: float | Float[ArrayLike, ""] = 1.0,
     ) -> "View":
-        """The window on a ball of the world, or on the field if smaller, in `fill` of `shape`."""
+        """The window on a ball of the world, or on the field if smaller, in `fill` of `shape`.
+
+        Its pixels are never finer than the X-ray's own. A small window shows more of the field
+        instead, and has no weight beyond it.
+        """
         low, high = self.field()
-        diameter = ROOM * 2 * radius / self.camera.pixel_size(center)
         size = np.array(shape, np.float32)
-        step = jnp.max(jnp.minimum(high - low, diameter) / size) / fill
+        # These three are in pixels of the whole X-ray.
+        diameter = ROOM * 2 * radius / self.detector_pixel(center)
+        step = jnp.minimum((high - low) * self.step, diameter) / (size * fill)
+        step = jnp.maximum(jnp.maximum(step, step[::-1] / _MOST_STRETCH), 1)
+        is_native, step = step == 1, step / self.step
         half = jnp.minimum(step * size, high - low) / 2
         middle = jnp.nan_to_num(self.camera.project(center)[::-1])
-        middle = jnp.clip(middle, low + half, high - half)
-        return self.window(middle - step * (size - 1) / 2, jnp.stack([step, step]), shape)
+        corner = jnp.clip(middle, low + half, high - half) - step * (size - 1) / 2
+        # Pixels of the X-ray's own size are copied, since interpolating would only blur them.
+        aligned = (jnp.round(self.corner + self.step * corner) - self.corner) / self.step
+        return self.window(jnp.where(is_native, aligned, corner), step, shape)
+
+    def detector_pixel(self, point: Float[Array, "3"]) -> Float[Array, ""]:
+        """The mm of the whole X-ray's pixels at the depth of a point of the world."""
+        return self.camera.pixel_size(point) / jnp.sqrt(self.step[0] * self.step[1])
+
+    @property
+    def side(self) -> Float[Array, ""]:
+        """The pixels along a side of a square as large as `field`."""
+        low, high = self.field()
+        return jnp.sqrt((high - low)[0] * (high - low)[1])
 
     def field(self) -> tuple[Float[Array, "2"], Float[Array, "2"]]:
         """The outer edges of the box of unmasked pixels."""
-        used = [self.weight.max(axis) > 0 for axis in (1, 0)]
-        low = jnp.stack([jnp.argmax(line) for line in used])
-        high = jnp.stack([line.size - jnp.argmax(line[::-1]) for line in used])
-        return low.astype(jnp.float32) - 0.5, high.astype(jnp.float32) - 0.5
-
-
-def windows(xrays: Sequence[Xray], pose: Pose, region: Region, size: int) -> View:
-    """Each X-ray's window about the region, in `level_shape` pixels, stacked."""
-    shape = level_shape([xray.image.shape for xray in xrays], size)
-    center = pose.apply(region.center)
-    views = [
-        _whole(xray, index).around(center, region.radius, shape) for index, xray in enumerate(xrays)
-    ]
-    return jax.vmap(_without_glare)(jax.tree.map(lambda *leaves: jnp.stack(leaves), *views))
-
-
-def _without_glare(view: View) -> View:
-    """Leave out areas where the detector saturated: their rim is an edge that no DRR has.
-
-    If they fill much of the window they are air about a small body, and show its outline.
-    """
-    clipped = view.weight * (view.image == 0)
-    glare = blur(clipped, math.sqrt(clipped.size) / 100) > 0.5
-    keep = ~glare | (clipped.sum() > _MOST_GLARE * view.weight.sum())
-    return dataclasses.replace(view, weight=view.weight * keep)
-
-
-def _whole(xray: Xray, index: int) -> View:
-    weight = xray.mask.astype(jnp.float32)
-    # Registration ignores the image's scale, and squares of tiny values would underflow.
-    image = xray.image * weight
-    image /= jnp.maximum(jnp.abs(image).max(), 1e-30)
-    ones = jnp.ones(2, jnp.float32)
-    return View(image, weight, xray.require_camera(), 0 * ones, ones, jnp.int32(index))
-
-
-def level_shape(shapes: Sequence[tuple[int, ...]], size: int) -> tuple[int, int]:
-    """About `size` squared pixels in these images' proportions, and no more than they have."""
-    rows, columns = np.max(shapes, axis=0).tolist()
-    scale = min(1.0, size / math.sqrt(rows * columns))
-    return max(4, round(rows * scale)), max(4, round(columns * scale))
+        side = max(self.weight.shape)
+        lines = [self.weight.max(axis) for axis in (1, 0)]
+        is_used = jnp.stack([jnp.pad(line, (0, side - line.size)) for line in lines]) > 0
+        # One maximum finds both ends. With no pixel left, they are those of the whole image.
+        edges = np.arange(side, dtype=np.float32) * np.array([[-1], [1]], np.float32) + 0.5
+        ends = jnp.where(is_used, edges[:, None], -jnp.inf).max(-1)
+        whole = np.array([(0.5, 0.5), np.subtract(self.weight.shape, 0.5)], np.float32)
+        ends = jnp.where(ends > -jnp.inf, ends, whole)
+        return -ends[0], ends[1]

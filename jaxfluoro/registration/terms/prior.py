@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from typing import Any, final
 
+import equinox as eqx
 from jaxtyping import Array, Float
 
-from ..geometry.checks import is_traced
-from ..similarity.divergences import jsd
-from ..similarity.histograms import check_bins, joint_histogram
-from ..similarity.prior import Prior, check_mapping
-from .hill_climbing import AbstractClimbed
+from ...geometry.checks import is_traced
+from ...similarity.divergences import jsd
+from ...similarity.histograms import check_bins, joint_histogram
+from ...similarity.prior import Prior, check_mapping
+from ..needs import Needs
+from ..views import View
 from .information import FINEST
-from .needs import Needs
-from .objectives import AbstractObjective
+from .objective import AbstractObjective
 from .sums import AbstractSum, Weight
-from .views import View
 
 
 @final
-class PriorDivergence(AbstractClimbed):
+class PriorDivergence(AbstractObjective):
     """The prior alone: the JSD in bits from its joint histogram to that of the mapped images.
 
     Attributes:
@@ -29,8 +29,8 @@ class PriorDivergence(AbstractClimbed):
     """
 
     prior: Prior
-    bins: int = 32
-    mapping: str = "smooth"
+    bins: int = eqx.field(static=True, default=32)
+    mapping: str = eqx.field(static=True, default="smooth")
 
     def __check_init__(self) -> None:
         if not isinstance(self.prior, Prior):
@@ -58,7 +58,7 @@ class PriorDivergence(AbstractClimbed):
 
 @final
 class WithPrior(AbstractSum):
-    """One less Eq. 9: alpha JSD + (1 - alpha) times the loss of any other objective.
+    """1 - Eq. 9: alpha JSD + (1 - alpha) times the loss of any other objective.
 
     Attributes:
         prior: From `learn_prior`.
@@ -71,8 +71,8 @@ class WithPrior(AbstractSum):
     prior: Prior
     objective: AbstractObjective
     alpha: Weight = 0.5
-    bins: int = 32
-    mapping: str = "smooth"
+    bins: int = eqx.field(static=True, default=32)
+    mapping: str = eqx.field(static=True, default="smooth")
 
     def __check_init__(self) -> None:
         if not isinstance(self.objective, AbstractObjective):

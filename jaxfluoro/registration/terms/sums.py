@@ -8,17 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..geometry.checks import is_traced
-from ..geometry.pose import Pose
-from .hill_climbing import AbstractClimbed
-from .needs import Needs, together
-from .objectives import AbstractObjective, Projector
-from .views import View
+from ...geometry.checks import is_traced
+from ...geometry.pose import Pose
+from ...projection.prepared import Prepared
+from ..needs import Needs, together
+from ..unknowns import Projector
+from ..views import View
+from .objective import AbstractObjective
 
 Weight: TypeAlias = float | int | Float[ArrayLike, ""]
 
 
-class AbstractSum(AbstractClimbed):
+class AbstractSum(AbstractObjective):
     """A weighted sum of objectives, which share one DRR. Subclasses define `parts`."""
 
     @abc.abstractmethod
@@ -29,17 +30,20 @@ class AbstractSum(AbstractClimbed):
     def needs(self) -> Needs:
         return together(objective.needs for _, objective in self.parts())
 
+    @property
+    def has_hessian(self) -> bool:
+        return all(objective.has_hessian for _, objective in self.parts())
+
+    def check(self, volume: Prepared) -> None:
+        for _, objective in self.parts():
+            objective.check(volume)
+
     def prepare(self, view: View) -> list[Any]:
         return [objective.prepare(view) for _, objective in self.parts()]
 
     def render(self, projector: Projector, pose: Pose, fixed: Any) -> list[Any]:
-        drr = projector(pose)
-        return [
-            drr
-            if type(one).render is AbstractObjective.render
-            else one.render(projector, pose, own)
-            for (_, one), own in zip(self.parts(), fixed, strict=True)
-        ]
+        shared, parts = projector.remembering(pose), zip(self.parts(), fixed, strict=True)
+        return [one.render(shared, pose, own) for (_, one), own in parts]
 
     def loss(self, drr: Any, fixed: Any) -> Float[Array, ""]:
         """The sum, from `render`'s list, or from one DRR for all."""
@@ -47,12 +51,17 @@ class AbstractSum(AbstractClimbed):
         parts = zip(self.parts(), rendered, fixed, strict=True)
         return jnp.asarray(sum(weight * one.loss(*pair) for (weight, one), *pair in parts))
 
+    def hessian(self, drr: Any, changes: Any, fixed: Any) -> Float[Array, "size size"]:
+        parts = zip(self.parts(), drr, changes, fixed, strict=True)
+        return jnp.asarray(sum(weight * one.hessian(*rest) for (weight, one), *rest in parts))
+
 
 @final
 class WeightedSum(AbstractSum):
     """A sum such as `WeightedSum((1.0, LocalNCC()), (0.5, MutualInformation()))`.
 
-    Its finest level is the coarsest of its terms' finest levels.
+    `GaussNewton` minimizes it if every term has residuals. Its finest pyramid level is the coarsest
+    of its terms' finest levels.
     """
 
     terms: tuple[tuple[Weight, AbstractObjective], ...]

@@ -3,15 +3,16 @@
 import math
 from typing import Any, final
 
+import equinox as eqx
 from jaxtyping import Array, ArrayLike, Float
 
-from ..similarity.divergences import mutual_information, unshared_information
-from ..similarity.histograms import LEVELS, check_bins, histogram, joint_histogram, unit_range
-from ..similarity.mapping import map_image
-from ..similarity.pattern import check_radius, pattern_intensity
-from .hill_climbing import AbstractClimbed
-from .needs import Needs
-from .views import View
+from ...similarity.divergences import mutual_information, unshared_information
+from ...similarity.histograms import LEVELS, check_bins, histogram, joint_histogram, unit_range
+from ...similarity.mapping import map_image
+from ...similarity.pattern import check_radius, pattern_intensity
+from ..needs import Needs
+from ..views import View
+from .objective import AbstractObjective
 
 #: The pixels along a side at the finest level, which hill climbing renders about 100 times.
 FINEST = 128
@@ -20,8 +21,8 @@ _KNOTS = 64
 
 
 @final
-class MutualInformation(AbstractClimbed):
-    """One less the images' mutual information (Eq. 6), scaled to lie from 0 to 1.
+class MutualInformation(AbstractObjective):
+    """1 - the images' mutual information (Eq. 6), scaled to lie from 0 to 1.
 
     Attributes:
         bins: Along each side of the joint histogram, spanning each image's range.
@@ -30,9 +31,9 @@ class MutualInformation(AbstractClimbed):
         parzen: Use a Parzen histogram. A discrete one has no gradient.
     """
 
-    bins: int = 32
-    normalized: bool = True
-    parzen: bool = True
+    bins: int = eqx.field(static=True, default=32)
+    normalized: bool = eqx.field(static=True, default=True)
+    parzen: bool = eqx.field(static=True, default=True)
 
     def __check_init__(self) -> None:
         check_bins(self.bins)
@@ -55,8 +56,8 @@ class MutualInformation(AbstractClimbed):
 
 
 @final
-class PatternIntensity(AbstractClimbed):
-    """One less the images' pattern intensity (Eq. 7), which lies from 0 to 1.
+class PatternIntensity(AbstractObjective):
+    """1 - the images' pattern intensity (Eq. 7), which lies from 0 to 1.
 
     The X-ray's range counts as 256 gray levels, and the DRR's histogram is mapped smoothly to the
     X-ray's. A gain alone would leave display gamma and saturation in the difference image.
@@ -67,7 +68,7 @@ class PatternIntensity(AbstractClimbed):
     """
 
     sigma: float | int | Float[ArrayLike, ""] = 10.0
-    radius: float | int = 3
+    radius: float | int = eqx.field(static=True, default=3)
 
     def __check_init__(self) -> None:
         check_radius(self.radius)

@@ -10,19 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..geometry.checks import is_traced
-from ..geometry.pose import Pose
-from ..geometry.volume import Volume
-from ..projection.layers import Layers, prepare_layers
-from ..projection.prepared import Prepared
-from ..segmentation.result import Segmentation
-from ..similarity.divergences import unshared_information
-from ..similarity.histograms import check_bins, memberships
-from .hill_climbing import AbstractClimbed
-from .needs import Needs
-from .objectives import AbstractLeastSquares, AbstractObjective, Projector
-from .solvers import GaussNewton
-from .views import View
+from ...geometry.checks import is_traced
+from ...geometry.pose import Pose
+from ...geometry.volume import Volume
+from ...projection.layers import Layers, prepare_layers
+from ...projection.prepared import Prepared
+from ...segmentation.result import Segmentation
+from ...similarity.divergences import unshared_information
+from ...similarity.histograms import check_bins, memberships
+from ..needs import Needs
+from ..unknowns import Projector
+from ..views import View
+from .objective import AbstractLeastSquares, AbstractObjective
 
 # Signatures are learned on 120 pixels a side, and their paths are smoother than that.
 _FINEST = 80
@@ -52,6 +51,9 @@ class AbstractPathObjective(AbstractObjective):
     @property
     def needs(self) -> Needs:
         return Needs(_FINEST, shapes=tuple(maps.shape[-2:] for maps in self.maps))
+
+    def check(self, volume: Prepared) -> None:
+        self.layers.check_volume(volume)
 
     def render(self, projector: Projector, pose: Pose, fixed: Any) -> Float[Array, "stack c"]:
         return jax.lax.collapse(self.layers.project(projector.grid, projector.camera, pose), 0, 2)
@@ -85,9 +87,10 @@ class PathEMD(AbstractPathObjective, AbstractLeastSquares):
     ) -> None:
         self.layers, self.maps = _gathered(volume, fuzzy)
 
-    def default_solver(self) -> GaussNewton:
-        """Steps on an L1 loss fall short, so they must get shorter than usual before they end."""
-        return GaussNewton(tolerance=0.03)
+    @property
+    def needs(self) -> Needs:
+        # Steps on an L1 loss fall short, so they must get shorter than usual before they end.
+        return super().needs._replace(tolerance=0.03)
 
     def prepare(self, view: View) -> _Belief:
         return self.belief(view)
@@ -106,8 +109,8 @@ class PathEMD(AbstractPathObjective, AbstractLeastSquares):
 
 
 @final
-class PathInformation(AbstractPathObjective, AbstractClimbed):
-    """One less the normalized mutual information of the rendered and the segmented paths.
+class PathInformation(AbstractPathObjective):
+    """1 - the normalized mutual information of the rendered and the segmented paths.
 
     Each layer has a joint histogram, to which each pixel adds its whole distribution.
 
@@ -119,7 +122,7 @@ class PathInformation(AbstractPathObjective, AbstractClimbed):
 
     layers: Layers
     maps: tuple[Float[Array, "..."], ...]
-    bins: int
+    bins: int = eqx.field(static=True)
 
     def __init__(
         self,

@@ -1,74 +1,22 @@
-"""Objectives: how badly a DRR matches an X-ray."""
+"""The objectives that correlate a DRR with an X-ray."""
 
-import abc
 from typing import Any, NamedTuple, final
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..geometry.camera import Camera
-from ..geometry.images import blur
-from ..geometry.pose import Pose
-from ..projection.grid import Grid
-from ..projection.render import project
-from ..projection.slabs import Slabs
-from ..similarity.correlation import gradients, high_pass, local_variance, standardize
-from .needs import Needs
-from .views import View
-
-
-class Projector(NamedTuple):
-    """Renders one view at one level. `grid` is the level of the volume that suits its pixels."""
-
-    grid: Grid
-    camera: Camera
-    slabs: Slabs | None
-
-    def __call__(self, pose: Pose) -> Float[Array, "rows columns"]:
-        if self.slabs is None:
-            return project(self.grid, self.camera, pose)
-        return self.slabs.project(self.camera, pose)
-
-
-class AbstractObjective(eqx.Module):
-    """A loss for `register` to minimize, averaged over the views. Subclasses define `loss`."""
-
-    @property
-    def needs(self) -> Needs:
-        """What the objective asks of the pyramid and the solver: by default, nothing."""
-        return Needs()
-
-    def prepare(self, view: View) -> Any:
-        """Whatever `loss` needs of one X-ray, as a pytree of arrays. It runs once per level."""
-        return view
-
-    def render(self, projector: Projector, pose: Pose, fixed: Any) -> Any:
-        """Whatever `loss` needs of the volume at a pose: by default, the DRR."""
-        return projector(pose)
-
-    @abc.abstractmethod
-    def loss(self, drr: Any, fixed: Any) -> Float[Array, ""]:
-        """The mismatch of `render`'s result with `prepare`'s. Lower is better."""
-
-
-class AbstractLeastSquares(AbstractObjective):
-    """An objective that `GaussNewton` can minimize. Subclasses define `residuals`."""
-
-    @abc.abstractmethod
-    def residuals(self, drr: Float[Array, "rows columns"], fixed: Any) -> Float[Array, "..."]:
-        """The differences to be squared. `GaussNewton` takes the loss's curvature from these."""
-
-    def loss(self, drr: Float[Array, "rows columns"], fixed: Any) -> Float[Array, ""]:
-        """Half the sum of the squared residuals."""
-        return jnp.sum(self.residuals(drr, fixed) ** 2) / 2
+from ...geometry.checks import is_traced
+from ...geometry.images import blur
+from ...similarity.correlation import gradients, high_pass, local_variance, standardize
+from ..views import View
+from .objective import AbstractLeastSquares
 
 
 @final
 class NCC(AbstractLeastSquares):
-    """One less the normalized cross-correlation of the whole images."""
+    """1 - NCC, the normalized cross-correlation of the whole images."""
 
     def residuals(self, drr: Float[Array, "r c"], fixed: View) -> Float[Array, "r c"]:
         return standardize(drr, fixed.weight) - standardize(fixed.image, fixed.weight)
@@ -76,7 +24,7 @@ class NCC(AbstractLeastSquares):
 
 @final
 class GradientNCC(AbstractLeastSquares):
-    """One less the mean normalized cross-correlation of the images' two Sobel derivatives."""
+    """1 - the mean NCC of the images' two Sobel derivatives."""
 
     def prepare(self, view: View) -> tuple[Float[Array, "2 r c"], Float[Array, "2 r c"]]:
         inner = jax.lax.reduce_window(
@@ -105,16 +53,18 @@ class LocalNCC(AbstractLeastSquares):
     that match well weigh most, and those under an instrument least.
 
     Attributes:
-        detail: The sigma, in pixels of each level, of the local mean.
+        detail: The sigma, in pixels of each pyramid level, of the local mean.
         window: The sigma of the window.
         emphasis: From near 0, for the plain mean correlation, to just under 1.
     """
 
-    detail: float = 2.0
-    window: float = 3.0
-    emphasis: float = 0.9
+    detail: float | Float[Array, ""] = 2.0
+    window: float | Float[Array, ""] = 3.0
+    emphasis: float | Float[Array, ""] = 0.9
 
     def __check_init__(self) -> None:
+        if is_traced(self):
+            return
         if not (self.detail > 0 and self.window > 0 and 0 < self.emphasis < 1):
             raise ValueError("LocalNCC needs detail > 0, window > 0 and 0 < emphasis < 1")
 

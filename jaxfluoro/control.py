@@ -1,0 +1,63 @@
+"""Control flow between compiled stages.
+
+Where values are known, Python runs the loop or takes the branch. Each stage is then a program of
+its own, which is compiled once, on first use, and shared by all its callers. Under jit or vmap the
+same code becomes one program.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from .devices import in_turn
+from .geometry.checks import is_traced
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+State = TypeVar("State")
+Output = TypeVar("Output")
+
+
+def staged(function: Function) -> Function:
+    """The function, compiled whole if its arguments are traced. `vmap` runs examples in turn."""
+    whole = eqx.filter_jit(in_turn(function))
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        return (whole if is_traced(arguments) else function)(*arguments)
+
+    return call  # pyright: ignore[reportReturnType]
+
+
+def repeat(
+    body: Callable[[State], tuple[State, Output, Any]], state: State, *, traced: bool
+) -> tuple[State, Output]:
+    """Call `body`, which returns the next state, an output and whether to go on, at least once."""
+    if traced:
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(body, state)[1])
+        first = state, blank, jnp.ones((), bool)
+        return jax.lax.while_loop(lambda last: last[2], lambda last: body(last[0]), first)[:2]
+    while True:
+        state, output, goes_on = body(state)
+        if not goes_on:
+            return state, output
+
+
+def choose(condition: Any, if_true: Callable[[], Output], if_false: Callable[[], Output]) -> Output:
+    """`jax.lax.cond`, but a known condition leaves the other branch uncompiled."""
+    if is_traced(condition):
+        return jax.lax.cond(condition, if_true, if_false)
+    return if_true() if condition else if_false()
+
+
+def select(condition: Any, if_true: Output, if_false: Output) -> Output:
+    """`jnp.where` for two pytrees of one structure."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def take(tree: Output, index: Any) -> Output:
+    """One example of a stacked pytree."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)

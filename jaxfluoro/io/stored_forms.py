@@ -1,0 +1,64 @@
+"""Objects that are saved as what they mean, because their buffers are laid out for speed.
+
+`upgraded` brings a file of format 1, which held those buffers, to the same form.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+
+from ..geometry.volume import Volume
+from ..projection.grid import unbordered
+from ..projection.layers import Layers
+from ..projection.prepared import Prepared, prepare
+
+Fields: TypeAlias = dict[str, Any]
+
+
+class Form(NamedTuple):
+    """The fields that a file holds of an object, and how to build the object from them."""
+
+    fields_of: Callable[[Any], Fields]
+    build: Callable[..., Any]
+
+
+def _prepared_fields(ready: Prepared) -> Fields:
+    return {"volume": _for_each(lambda one: one.volume, ready.corners.ndim - 2)(ready)}
+
+
+def _prepared(volume: Volume) -> Prepared:
+    return _for_each(prepare, volume.values.ndim - 3)(volume)
+
+
+def _layers_fields(layers: Layers) -> Fields:
+    return {"pyramids": layers.pyramids, "table": layers.table, "bins": layers.bins}
+
+
+FORMS = {
+    Prepared: Form(_prepared_fields, _prepared),
+    Layers: Form(_layers_fields, Layers.from_pyramids),
+}
+
+
+def upgraded(cls: type, fields: Fields) -> Fields:
+    """The fields of format 2, from those of format 1."""
+    if cls is Prepared:
+
+        def volume(voxels: Any, frames: Any, labels: Any) -> Volume:
+            return Volume(
+                *unbordered(voxels, frames[0], fields["shapes"][0]), "attenuation", labels
+            )
+
+        arrays = fields["voxels"], fields["grid_frames"], fields["labels"]
+        return {"volume": _for_each(volume, arrays[0].ndim - 1)(*arrays)}
+    if cls is Layers:
+        voxels, table = fields["voxels"], fields["table"]
+        pyramids = voxels.reshape(*voxels.shape[:-1], table.shape[-1], -1)
+        return {"pyramids": pyramids, "table": table, "bins": fields["bins"]}
+    return fields
+
+
+def _for_each(function: Callable[..., Any], batch_axes: int) -> Callable[..., Any]:
+    return functools.reduce(lambda inner, _: jax.vmap(inner), range(batch_axes), function)

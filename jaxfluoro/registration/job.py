@@ -1,0 +1,118 @@
+"""The arguments that `register` and `track` share, checked."""
+
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+from jaxtyping import Array, Float
+
+from ..derivatives import not_differentiable
+from ..geometry.checks import Numbers, checked, is_traced
+from ..geometry.pose import Pose
+from ..geometry.volume import LabelChoice, Volume
+from ..geometry.xray import Xray
+from ..projection.prepared import Prepared, prepare
+from ..projection.pyramid import VolumePyramid
+from ..projection.render import checked_view
+from .pyramid import COARSE, STANDARD, canvas_for
+from .refine import Scene, scene_at
+from .region import Region, region_of
+from .solvers import AbstractSolver, default_solver
+from .terms.correlation import LocalNCC
+from .terms.objective import AbstractObjective
+
+DEFAULT_OBJECTIVE = LocalNCC()
+# The most pixels along a side that `resolution` may ask for.
+_MOST_PIXELS = 2048
+_ONLY_BY = (
+    "a registration has derivatives by the X-rays' pixels and the objective's parameters, but not "
+    "by the volume, the cameras, the target or the radius; wrap those in jax.lax.stop_gradient"
+)
+
+
+class Job(NamedTuple):
+    """All that stays the same from one X-ray to the next.
+
+    Attributes:
+        volume: What is registered.
+        region: Which part of it.
+        objective: What is minimized.
+        solver: How.
+        resolution: The most pixels along a side, or None to follow the data.
+    """
+
+    volume: VolumePyramid
+    region: Region
+    objective: AbstractObjective
+    solver: AbstractSolver
+    resolution: int | None
+
+    def canvas_for(self, xrays: Sequence[Xray]) -> int:
+        """The side of the canvas on which the pyramid ends, unless the data hold finer detail."""
+        return canvas_for(xrays, min(self.resolution or STANDARD, STANDARD))
+
+    def scene(self, xrays: Sequence[Xray], pose: Pose, canvas: int) -> Scene:
+        """The X-rays about the region at a pose."""
+        return scene_at(self.volume.outline, xrays, self.region, pose, canvas)
+
+
+def checked_job(
+    volume: Volume | Prepared,
+    objective: AbstractObjective = DEFAULT_OBJECTIVE,
+    solver: AbstractSolver | None = None,
+    target: Numbers | None = None,
+    radius: Numbers | None = None,
+    labels: LabelChoice | None = None,
+    resolution: int | None = None,
+) -> Job:
+    """The job for `register`'s arguments of these names."""
+    solver = default_solver(objective) if solver is None else solver
+    solver.check(objective)
+    if resolution is not None and not COARSE <= operator.index(resolution) <= _MOST_PIXELS:
+        raise ValueError(f"resolution must be {COARSE} to {_MOST_PIXELS} pixels, not {resolution}")
+    target, radius = checked_region(target, radius)
+    ready = prepare(volume, labels)
+    objective.check(ready)
+    pyramid, target, radius = not_differentiable((ready.pyramid, target, radius), _ONLY_BY)
+    region = region_of(pyramid.outline, target, radius)
+    return Job(pyramid, region, objective, solver, resolution or objective.needs.finest)
+
+
+def checked_xrays(
+    xrays: Xray | Sequence[Xray], pose: Pose | None, objective: AbstractObjective | None = None
+) -> list[Xray]:
+    """The X-rays as a list, after checking that they suit the pose and the objective."""
+    xrays = [xrays] if isinstance(xrays, Xray) else list(xrays)
+    if not xrays or not all(isinstance(xray, Xray) for xray in xrays):
+        raise ValueError("give one or more Xray objects; wrap pixels in Xray.from_intensity")
+    for xray in xrays:
+        checked_view(xray.require_camera(), pose)
+    if len({xray.require_camera().is_parallel for xray in xrays}) > 1:
+        raise ValueError("the views must be all cone beams or all parallel beams")
+    shapes = tuple(xray.image.shape for xray in xrays)
+    if objective is not None and (held := objective.needs.shapes) not in (None, shapes):
+        raise ValueError(f"give a segmentation for each X-ray, of its shape: {held} for {shapes}")
+    return xrays
+
+
+def with_fixed_cameras(xrays: Sequence[Xray]) -> list[Xray]:
+    """The X-rays, but a derivative by their cameras is refused."""
+    fixed = (not_differentiable(xray.require_camera(), _ONLY_BY) for xray in xrays)
+    pairs = zip(xrays, fixed, strict=True)
+    return [eqx.tree_at(lambda xray: xray.camera, *pair) for pair in pairs]
+
+
+def checked_region(
+    target: Numbers | None, radius: Numbers | None
+) -> tuple[Float[Array, "3"] | None, Float[Array, ""] | None]:
+    """`register`'s target and radius as arrays, so that new values need no new program."""
+    target = None if target is None else checked("target", target, (3,))
+    if radius is None:
+        return target, None
+    if target is None:
+        raise ValueError("radius is measured from target, so it needs one")
+    radius = checked("radius", radius, ())
+    if not is_traced(radius) and radius <= 0:
+        raise ValueError(f"radius must be positive, not {radius}")
+    return target, radius

@@ -1,0 +1,119 @@
+"""Windows on the X-rays, and the pyramid levels that are made from them.
+
+Each X-ray is first brought onto a square canvas, by a small program of its own. Nothing after that
+depends on the detector's shape.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Integer
+
+from ..geometry.images import blur
+from ..geometry.pose import Pose
+from ..geometry.xray import Xray
+from ..projection.slabs import Slabs
+from ..stages import stage
+from .views import View
+
+#: The canvas's side in pixels at which poses are compared and assessed.
+STANDARD = 192
+#: The sides of the two coarse pyramid levels. Both lie on a canvas as large as the second.
+COARSEST, COARSE = 26, 48
+# X-rays that fit on one of these smaller canvases use it.
+_SMALL_CANVASES = (64, 128)
+# The largest share of a window that is taken for saturation.
+_MOST_GLARE = 0.35
+
+
+class Level(NamedTuple):
+    """One pyramid level of all the X-rays.
+
+    Attributes:
+        views: Stacked.
+        pixel_sizes: The mm of each view's pixels at the pivot, which choose the volume's level.
+        fixed: What each term of the problem prepared from the views.
+        slabs: For each view, if its DRRs are rendered from slabs.
+    """
+
+    views: View
+    pixel_sizes: Float[Array, "*batch views"]
+    fixed: tuple[Any, ...] = ()
+    slabs: Slabs | None = None
+
+
+def canvas_for(xrays: Sequence[Xray], most: int = STANDARD) -> int:
+    """The side of the canvas for these X-rays, up to `most` pixels."""
+    longest = max(max(xray.image.shape) for xray in xrays)
+    return min([most, *(side for side in _SMALL_CANVASES if side >= longest)])
+
+
+def windows(
+    xrays: Sequence[Xray],
+    pose: Pose,
+    center: Float[Array, "3"],
+    radius: Float[ArrayLike, ""],
+    canvas: int,
+) -> View:
+    """Each X-ray's window on a ball of the volume, stacked."""
+    return _stacked(
+        [
+            _window(xray, np.int32(index), pose, center, radius, canvas)
+            for index, xray in enumerate(xrays)
+        ]
+    )
+
+
+def level_of(views: View, pivot: Float[Array, "3"]) -> Level:
+    """The pyramid level of stacked views as they are."""
+    return Level(views, jax.vmap(lambda camera: camera.pixel_size(pivot))(views.camera))
+
+
+def coarser(
+    views: View,
+    pivot: Float[Array, "3"],
+    radius: Float[Array, ""],
+    canvas: int,
+    fill: float | Float[ArrayLike, ""] = 1.0,
+) -> Level:
+    """The pyramid level that shows a ball about the pivot in `fill` of a smaller canvas."""
+    shape = (canvas, canvas)
+    return level_of(jax.vmap(lambda view: view.around(pivot, radius, shape, fill))(views), pivot)
+
+
+@stage
+def _window(
+    xray: Xray,
+    index: Integer[ArrayLike, ""],
+    pose: Pose,
+    center: Float[Array, "3"],
+    radius: Float[ArrayLike, ""],
+    canvas: int,
+) -> View:
+    weight = xray.mask.astype(jnp.float32)
+    # Registration ignores the image's scale, and squares of tiny values would underflow.
+    image = xray.image * weight
+    image /= jnp.maximum(jnp.abs(image).max(), 1e-30)
+    ones = jnp.ones(2, jnp.float32)
+    whole = View(image, weight, xray.require_camera(), 0 * ones, ones, jnp.int32(index))
+    return whole.around(pose.apply(center), jnp.asarray(radius), (canvas, canvas))
+
+
+@stage
+def _stacked(views: list[View]) -> View:
+    return jax.vmap(_without_glare)(jax.tree.map(lambda *leaves: jnp.stack(leaves), *views))
+
+
+def _without_glare(view: View) -> View:
+    """Leave out areas where the detector saturated: their rim is an edge that no DRR has.
+
+    If they fill much of the window they are air about a small body, and show its outline.
+    """
+    clipped = view.weight * (view.image == 0)
+    glare = blur(clipped, len(clipped) / 100) > 0.5
+    keep = ~glare | (clipped.sum() > _MOST_GLARE * view.weight.sum())
+    return dataclasses.replace(view, weight=view.weight * keep)

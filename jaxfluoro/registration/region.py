@@ -1,0 +1,100 @@
+"""The part of the volume that is being registered, and the pivot that it turns about."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from ..geometry.camera import Camera
+from ..geometry.linalg import dot, length, product, transform
+from ..geometry.pose import Pose
+from ..projection.pyramid import Outline
+from ..stages import stage
+
+
+class Region(NamedTuple):
+    """What is registered, in the volume's own mm.
+
+    Attributes:
+        center: Of the ball that the X-rays' windows show.
+        radius: Of that ball.
+        core: The radius that coarse pyramid levels look at, a few times the body's thickness. A
+            window on the whole of a long bone would leave it too few pixels across.
+        target: The pivot, if `has_target`.
+        has_target: Whether the user chose the pivot.
+    """
+
+    center: Float[Array, "*batch 3"]
+    radius: Float[Array, "*batch"]
+    core: Float[Array, "*batch"]
+    target: Float[Array, "*batch 3"]
+    has_target: Bool[Array, "*batch"]
+
+
+def region_of(
+    outline: Outline,
+    target: Float[Array, "3"] | None = None,
+    radius: Float[Array, ""] | None = None,
+) -> Region:
+    """The ball of `radius` about `target`, or else the one that holds all but air."""
+    point = np.zeros(3, np.float32) if target is None else target
+    reach = np.float32(0) if radius is None else radius
+    return _region(outline, point, reach, np.bool_(target is not None))
+
+
+@stage
+def _region(
+    outline: Outline,
+    target: Float[ArrayLike, "3"],
+    radius: Float[ArrayLike, ""],
+    has_target: Bool[ArrayLike, ""],
+) -> Region:
+    middle = outline.corners.mean(0)
+    whole = length(outline.corners - middle).max()
+    mass, points = outline.masses()
+    mass /= mass.sum() + 1e-30
+    offsets = points - product(mass, points)
+    spread = product(mass * offsets.T, offsets)
+    spread += np.eye(3, dtype=np.float32) * outline.voxel_sizes[-1] ** 2 / 12
+    # A uniform ball's radius is 2.24 standard deviations.
+    core = jnp.maximum(2.8 * dot(spread[0], jnp.cross(spread[1], spread[2])) ** (1 / 6), whole / 3)
+    center, core, radius = (
+        jnp.where(jnp.greater(radius, 0), chosen, usual)
+        for chosen, usual in ((target, middle), (jnp.minimum(core, radius), core), (radius, whole))
+    )
+    return Region(center, radius, core, jnp.asarray(target), jnp.asarray(has_target, bool))
+
+
+def pivot(outline: Outline, cameras: Camera, pose: Pose, region: Region) -> Float[Array, "3"]:
+    """In the cameras' world: the target, or else the center of mass of what stacked cameras see."""
+    mass, points = outline.masses()
+    columns, rows, depths = _project(cameras, pose, points)
+    is_seen = (columns > 0) & (columns < cameras.shape[1] * depths)
+    is_seen &= (rows > 0) & (rows < cameras.shape[0] * depths)
+    views = sum(is_seen.astype(jnp.float32))
+    # Each view that misses a voxel costs it a factor of 10^4, so those that most views see decide.
+    weights = jax.nn.softmax(jnp.log(mass + 1e-30) + math.log(1e4) * views)
+    return pose.apply(jnp.where(region.has_target, region.target, product(weights, points)))
+
+
+def is_in_view(outline: Outline, cameras: Camera, pose: Pose) -> Bool[Array, ""]:
+    """Whether each of stacked cameras sees some of the volume, to within a coarsest voxel."""
+    mass, points = outline.masses()
+    points = pose.apply(points)
+
+    def sees(camera: Camera) -> Bool[Array, ""]:
+        half = np.array(camera.shape[::-1], np.float32) / 2
+        margin = outline.voxel_sizes[-1] / jnp.abs(jax.vmap(camera.pixel_size)(points))
+        inside = (jnp.abs(camera.project(points) - half) < half + margin[:, None]).all(1)
+        return (inside & (mass > 0) & (transform(camera.matrix, points)[:, 2] > 0)).any()
+
+    return jax.vmap(sees)(cameras).all()
+
+
+def _project(cameras: Camera, pose: Pose, points: Float[Array, "n 3"]) -> Float[Array, "3 views n"]:
+    """The homogeneous pixels of points of the volume."""
+    matrices = product(cameras.matrix, pose.matrix).swapaxes(0, 1)
+    return product(matrices[..., :3], points.T) + matrices[..., 3:]

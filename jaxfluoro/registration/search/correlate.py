@@ -1,0 +1,208 @@
+"""Trying every shift at once: starting poses from the correlation of one X-ray with DRRs.
+
+For each direction of the beam through the volume, a DRR twice as wide as the X-ray is correlated
+with the X-ray at several rolls and magnifications. All this happens in the beam's frame, whose
+origin is the source and whose z runs through the middle of the X-ray's window.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Integer
+
+from ...control import take
+from ...geometry.camera import Camera
+from ...geometry.images import blur
+from ...geometry.linalg import affine, apply, length, matmul, unit
+from ...geometry.pose import Pose
+from ...geometry.rotation import matrix_from_vector
+from ...projection.beam import Beam, cast
+from ...projection.pyramid import VolumePyramid
+from ...similarity.correlation import high_pass, local_variance
+from ...similarity.templates import best_shifts, shifted_spectra, template_spectra
+from ...stages import heavy_stage, stage
+from ..beam_frame import BeamFrame
+from ..views import View
+from .hypotheses import CHUNK, Hypotheses
+from .ranking import Scored
+
+#: The X-ray's side in pixels. At this size, 5 degrees or 10% of scale move its edge by 2 pixels.
+SIDE = 40
+# The sigmas of the local mean and variance. Fine detail tells one vertebra from the next, and a
+# small window keeps an instrument from drowning what lies beside it.
+_DETAIL, _WINDOW = 1.25, 1.2
+# A feature that the edge of the scan explains wholly keeps 1 / sqrt(1 + this) of its strength.
+_CUT = 30.0
+_Z = np.array([0, 0, 1], np.float32)
+# The shifts, in pixels, at which a template lies wholly inside the DRR.
+_SHIFTS = np.indices((SIDE, SIDE), np.float32).reshape(2, -1).T - SIDE // 2
+
+
+class Placement(NamedTuple):
+    """Where the volume is put in the beam.
+
+    Attributes:
+        turns: Rotations from the volume's axes to the beam's, one for each direction.
+        anchor: The point of the volume that starts at the beam's anchor.
+        extent: Offsets from it. The beam is tried anywhere among them,
+        reach: and up to this many mm beyond.
+    """
+
+    turns: Float[Array, "directions 3 3"]
+    anchor: Float[Array, "3"]
+    extent: Float[Array, "8 3"]
+    reach: Float[Array, ""]
+
+
+class Templates(NamedTuple):
+    """The X-ray at each roll and depth: the rotations, and their `template_spectra` in chunks."""
+
+    spins: Float[Array, "templates 3 3"]
+    spectra: Float[Array, "chunks waves wide chunk"]
+
+
+def untried(hypotheses: Hypotheses) -> Scored:
+    """The first `best` for `correlate`."""
+    return _untried(np.shape(hypotheses.directions)[0], np.shape(hypotheses.rolls_and_depths)[0])
+
+
+@stage
+def _untried(*shape: int) -> Scored:
+    return Scored(Pose(jnp.zeros((*shape, 4, 4), jnp.float32)), jnp.full(shape, jnp.inf, "f4"))
+
+
+@heavy_stage
+def correlate(
+    volume: VolumePyramid,
+    hypotheses: Hypotheses,
+    best: Scored,
+    frame: BeamFrame,
+    placement: Placement,
+    templates: Templates,
+) -> Scored:
+    """For each direction and template, the pose with the best shift, unless `best` has a better.
+
+    The loss is the negative correlation, and infinite where a hypothesis has not been tried.
+    """
+    spins, spectra = templates
+    depths, chunks = jnp.asarray(hypotheses.rolls_and_depths)[:, 1], _chunks(hypotheses)
+    pixel = frame.width / SIDE
+    intrinsics = np.array([[0, 0, SIDE - 0.5, 0], [0, 0, SIDE - 0.5, 0], [0, 0, 1, 0]], np.float32)
+    focal = frame.distance / pixel * np.diag(np.array([1, 1, 0, 0], np.float32))[:3]
+    camera = Camera(focal + intrinsics, (2 * SIDE, 2 * SIDE))
+    grid = volume.grid_for(pixel)
+
+    def add_direction(direction: Any, best: Scored) -> Scored:
+        turn = placement.turns[direction]
+        extent = apply(turn, placement.extent)[:, :2]
+        low, high = extent.min(0) - placement.reach, extent.max(0) + placement.reach
+        tiles = jnp.nan_to_num(jnp.ceil((high - low) / frame.width)).clip(1, 32).astype(jnp.int32)
+
+        def placed(offset: Float[Array, "2"]) -> Float[Array, "4 4"]:
+            return affine(turn, jnp.append(-offset, frame.distance) - apply(turn, placement.anchor))
+
+        # For each template, `found` holds the correlation, the shift and the DRR's offset.
+        def add_tile(number: Any, found: Float[Array, "chunks chunk 5"]) -> Array:
+            place = jnp.stack(jnp.divmod(number, tiles[1])).astype(jnp.int32) - (tiles - 1) / 2
+            offset = ((low + high) / 2 + place * frame.width).astype(jnp.float32)
+            reached = offset + _SHIFTS * pixel
+            is_allowed = ((reached >= low - pixel) & (reached <= high + pixel)).all(1)
+            beam = cast(grid, camera, placed(offset), whole_slices=True)
+            image = shifted_spectra(_drr_features(beam, pixel))
+
+            def add_chunk(chunk: Any, found: Array) -> Array:
+                score, index = best_shifts(spectra[chunk], image, is_allowed)
+                shift = (jnp.stack(jnp.divmod(index, SIDE), 1) - SIDE // 2) * pixel
+                new = jnp.hstack([score[:, None], shift, jnp.broadcast_to(offset, shift.shape)])
+                old = found[chunk]
+                return found.at[chunk].set(jnp.where(new[:, :1] > old[:, :1], new, old))
+
+            return jax.lax.fori_loop(jnp.int32(0), chunks, add_chunk, found)
+
+        nothing = jnp.broadcast_to(np.array([-1, 0, 0, 0, 0], np.float32), (len(spectra), CHUNK, 5))
+        found = jax.lax.fori_loop(jnp.int32(0), tiles[0] * tiles[1], add_tile, nothing)
+        found = found.reshape(-1, 5)
+
+        def pose_of(found: Float[Array, "5"], spin: Float[Array, "3 3"], depth: Any) -> Array:
+            # A shift of the image is a turn about the source.
+            ray = unit(jnp.append(found[1:3], frame.distance))
+            tilt = matrix_from_vector(jnp.cross(ray, _Z) * (1 + length(ray[:2]) ** 2 / 6))
+            world = affine(
+                matmul(frame.axes, matmul(spin, tilt)), frame.source + depth * frame.axes[:, 2]
+            )
+            return matmul(world, placed(found[3:]))
+
+        old, losses = take(best, direction), -found[:, 0]
+        wins = (losses < old.losses) & (np.arange(len(found)) < hypotheses.template_count)
+        matrices = jax.vmap(pose_of)(found, spins, depths)
+        matrices = jnp.where(wins[:, None, None], matrices, old.poses.matrix)
+        new = Scored(Pose(matrices), jnp.where(wins, losses, old.losses))
+        return jax.tree.map(lambda whole, row: whole.at[direction].set(row), best, new)
+
+    return jax.lax.fori_loop(jnp.int32(0), hypotheses.direction_count, add_direction, best)
+
+
+def templates_of(view: View, frame: BeamFrame, hypotheses: Hypotheses) -> Templates:
+    """The templates of one window. Chunks that the hypotheses do not use are left as zeros."""
+    rolls, depths = jnp.asarray(hypotheses.rolls_and_depths).T
+    spins = jax.vmap(matrix_from_vector)(rolls[:, None] * _Z)
+    scales = frame.distance / (frame.distance + depths)
+    pairs = spins.reshape(-1, CHUNK, 3, 3), scales.reshape(-1, CHUNK)
+
+    def add(chunk: Any, spectra: Array) -> Array:
+        return spectra.at[chunk].set(template_spectra(_resampled(view, frame, *take(pairs, chunk))))
+
+    nothing = jnp.zeros((len(pairs[1]), SIDE + 1, 2 * SIDE, CHUNK), jnp.float32)
+    return Templates(spins, jax.lax.fori_loop(jnp.int32(0), _chunks(hypotheses), add, nothing))
+
+
+def _chunks(hypotheses: Hypotheses) -> Integer[Array, ""]:
+    return -(-jnp.asarray(hypotheses.template_count) // CHUNK)
+
+
+def _resampled(
+    view: View, frame: BeamFrame, spins: Float[Array, "n 3 3"], scales: Float[Array, " n"]
+) -> Float[Array, "n side side"]:
+    """The X-ray's features on square pixels in the beam's frame, rolled and scaled."""
+    down, across = np.indices((SIDE, SIDE), np.float32) - (SIDE - 1) / 2
+    plane = jnp.stack([across, down, 0 * down], axis=-1) * frame.width / SIDE
+    layers = jnp.stack([view.image * view.weight, view.weight])
+    layers = blur(layers, 0.4 * math.sqrt(view.image.size) / SIDE)
+
+    def one(spin: Float[Array, "3 3"], scale: Float[Array, ""]) -> Float[Array, "side side"]:
+        pixels = view.camera.project(frame.anchor + apply(matmul(frame.axes, spin), plane * scale))
+        image, weight = jax.vmap(
+            lambda layer: jax.scipy.ndimage.map_coordinates(
+                layer, [pixels[..., 1], pixels[..., 0]], 1
+            )
+        )(layers)
+        inside = (weight > 0.9).astype(jnp.float32)
+        # Dividing by the root of the area makes chance peaks equally high for every template.
+        return (
+            _features(image / jnp.maximum(weight, 0.5), inside) / jnp.sqrt(inside.sum() + 1) / SIDE
+        )
+
+    return jax.vmap(one)(spins, scales)
+
+
+def _features(image: Float[Array, "r c"], weight: Float[Array, "r c"]) -> Float[Array, "r c"]:
+    """Detail of unit local variance."""
+    detail = high_pass(image / jnp.maximum(jnp.abs(image).max(), 1e-30), weight, _DETAIL)
+    return detail * jax.lax.rsqrt(local_variance(detail, _WINDOW))
+
+
+def _drr_features(beam: Beam, pixel: Float[Array, ""]) -> Float[Array, "r c"]:
+    """The features of a DRR, without the edges where the scan ends inside the patient.
+
+    Those are the edges that follow the length of the rays within the grid.
+    """
+    rays, everywhere = beam.rays(), jnp.ones(beam.camera.shape, jnp.float32)
+    chords = beam.image(jnp.maximum(rays.high - rays.low, 0) * beam.mm_per_slice) / pixel
+    box = high_pass(chords, everywhere, _DETAIL)
+    features = _features(beam.image(beam.integral() * beam.mm_per_depth), everywhere)
+    # Chords are whole slices, so about one pixel of their detail is rounding.
+    explained = blur(features * box, _WINDOW) ** 2 / (blur(box**2, _WINDOW) + 1)
+    return features * jax.lax.rsqrt(1 + _CUT * explained)

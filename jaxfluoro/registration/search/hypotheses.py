@@ -1,0 +1,101 @@
+"""What a search tries: directions of the beam through the volume, rolls about it, and depths.
+
+The tables have one length whatever the range, so that all ranges share a compiled program.
+"""
+
+import math
+from typing import NamedTuple, final
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import ArrayLike, Float, Integer
+
+#: The source's usual distance from the patient, in mm.
+USUAL_DISTANCE = 750.0
+#: Pairs of a roll and a depth are tried this many at a time.
+CHUNK = 27
+# Degrees between the directions, and between the rolls, that are tried.
+_SPACING = 10.0
+# The directions on a whole sphere, and the depths in the widest range.
+_MOST_DIRECTIONS, _MOST_DEPTHS = math.ceil(4 * math.pi / math.radians(_SPACING) ** 2), 7
+_MOST_TEMPLATES = CHUNK * math.ceil(360 / _SPACING * _MOST_DEPTHS / CHUNK)
+# With no start: the mm about the usual distance that are tried, and the most degrees that the beam
+# leans towards head or feet.
+_USUAL_OFFSETS, _LEAN = (-150.0, 0.0, 190.0), 50.0
+
+
+@final
+class Search(eqx.Module):
+    """How far off the start may be: up to `degrees` about, and `mm` along, each axis."""
+
+    degrees: float = eqx.field(static=True, default=20.0, converter=float)
+    mm: float = eqx.field(static=True, default=40.0, converter=float)
+
+    def __check_init__(self) -> None:
+        if not (0 <= self.degrees <= 180 and 0 <= self.mm <= 1000):
+            raise ValueError(
+                f"search 0 to 180 degrees and 0 to 1000 mm, not {self.degrees} and {self.mm}"
+            )
+
+
+class Hypotheses(NamedTuple):
+    """Each of the first `direction_count` directions is tried with each of `template_count` pairs.
+
+    Attributes:
+        directions: The polar angle and the azimuth in radians, about the start's beam or, with no
+            start, about the volume's z.
+        direction_count: How many are used.
+        rolls_and_depths: Radians about the beam, and mm along it.
+        template_count: How many are used.
+        most_turn: The radians by which the volume may be off.
+        most_shift: The mm by which it may be off across the beam.
+    """
+
+    directions: Float[ArrayLike, "directions 2"]
+    direction_count: Integer[ArrayLike, ""]
+    rolls_and_depths: Float[ArrayLike, "templates 2"]
+    template_count: Integer[ArrayLike, ""]
+    most_turn: Float[ArrayLike, ""]
+    most_shift: Float[ArrayLike, ""]
+
+
+def about_start(search: Search) -> Hypotheses:
+    """Turns about two axes at once tilt the beam by up to root 2 as much; so do shifts move it."""
+    turn = math.radians(min(180.0, math.sqrt(2) * search.degrees + _SPACING / 4))
+    shift = math.sqrt(2) * search.mm
+    depths = _evenly(min(shift, USUAL_DISTANCE / 2), USUAL_DISTANCE / _MOST_DEPTHS)
+    return _tables(_spiral(math.cos(turn), 1.0), depths, turn, shift)
+
+
+def everywhere() -> Hypotheses:
+    """Every roll, and every direction that is not too far from the axial plane."""
+    lean = math.sin(math.radians(_LEAN))
+    return _tables(_spiral(-lean, lean), np.array(_USUAL_OFFSETS), math.pi, 0.0)
+
+
+def _tables(
+    directions: Float[np.ndarray, "n 2"], depths: Float[np.ndarray, " m"], turn: float, shift: float
+) -> Hypotheses:
+    pairs = np.stack(np.meshgrid(_evenly(turn, math.radians(_SPACING)), depths), -1).reshape(-1, 2)
+    return Hypotheses(
+        np.resize(directions, (_MOST_DIRECTIONS, 2)).astype(np.float32),
+        np.int32(len(directions)),
+        np.resize(pairs, (_MOST_TEMPLATES, 2)).astype(np.float32),
+        np.int32(len(pairs)),
+        np.float32(turn),
+        np.float32(shift),
+    )
+
+
+def _spiral(low: float, high: float) -> Float[np.ndarray, "n 2"]:
+    """Fibonacci points on the band of the unit sphere between two heights."""
+    count = math.ceil(2 * math.pi * (high - low) / math.radians(_SPACING) ** 2)
+    number = np.arange(count)
+    heights = high - (high - low) * (number + 0.25) / count
+    return np.stack([np.arccos(heights), number * math.pi * (3 - math.sqrt(5)) % (2 * math.pi)], 1)
+
+
+def _evenly(most: float, spacing: float) -> Float[np.ndarray, " n"]:
+    """The middles of equal cells, about `spacing` wide, that cover -most to most."""
+    count = max(1, round(2 * most / spacing))
+    return ((np.arange(count) + 0.5) * 2 / count - 1) * most

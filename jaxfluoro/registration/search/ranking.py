@@ -1,0 +1,70 @@
+"""Choosing the best distinct poses."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Integer
+
+from ...geometry.linalg import apply, dot
+from ...geometry.pose import Pose
+from ..beam_frame import BeamFrame
+from ..region import Region
+from ..unknowns import PROBES
+
+# Only this many times as many poses as are wanted are looked at.
+_SHORTLIST = 8
+
+
+class Scored(NamedTuple):
+    """Stacked poses and their losses. A pose that has not been tried has a loss of 0."""
+
+    poses: Pose
+    losses: Float[Array, "*batch n"]
+
+
+def distinct(
+    scored: Scored,
+    room: int,
+    frame: BeamFrame,
+    region: Region,
+    apart: float,
+    count: Integer[ArrayLike, ""] | None = None,
+) -> Scored:
+    """The `count` best poses, less those within `apart` image widths of a better one.
+
+    The result has `room` entries, which is also the default `count`. Spare ones have a loss of 0.
+    """
+    count = np.int32(room) if count is None else count
+    scores, order = jax.lax.top_k(-scored.losses, min(len(scored.losses), _SHORTLIST * room))
+    matrices = scored.poses.matrix[order]
+
+    def probes(matrix: Float[Array, "4 4"]) -> tuple[Float[Array, "24"], Float[Array, ""]]:
+        # Probes at the volume's own depth leave out the distance along the beam.
+        depth = dot(Pose(matrix).apply(region.center) - frame.source, frame.axes[:, 2])
+        size = jnp.minimum(frame.width * jnp.abs(depth / frame.distance), 2 * region.radius)
+        points = frame.source + depth * frame.axes[:, 2] + PROBES * size / 4
+        return apply(matrix[:3, :3].T, points - matrix[:3, 3]).ravel(), size
+
+    places, sizes = jax.vmap(probes)(matrices)
+    ranks = np.arange(len(scores), dtype=np.int32)
+
+    def choose_next(number: Any, state: Any) -> Any:
+        is_left, chosen = state
+        index = jnp.where(is_left, ranks, len(ranks)).min()
+        limit = len(PROBES) * (apart * sizes[index]) ** 2
+        is_far = ((places - places[index]) ** 2).sum(1) > limit
+        return is_left & is_far, chosen.at[number].set(index)
+
+    is_left = (ranks < _SHORTLIST * count) & (scores == scores)
+    state = is_left, jnp.full(room, len(ranks), jnp.int32)
+    chosen = jax.lax.fori_loop(jnp.int32(0), count, choose_next, state)[1]
+    is_spare = chosen == len(ranks)
+    chosen = jnp.where(is_spare, 0, chosen)
+    return Scored(Pose(matrices[chosen]), jnp.where(is_spare, 0, -scores[chosen]))
+
+
+def with_first(pose: Pose, poses: Pose) -> Pose:
+    """The poses with this one put before them, and the last dropped."""
+    return Pose(jnp.concatenate([pose.matrix[None], poses.matrix[:-1]]))

@@ -1,0 +1,141 @@
+"""From the screened poses to the candidates, by the same solve as any other refinement.
+
+The promising poses descend at the coarse pyramid level. Then the best, and those that come close
+to it, descend at the finest. So does the best one's mirror image, if it comes close.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Integer
+
+from ...control import choose, repeat, select, take
+from ...geometry.checks import is_traced
+from ...geometry.linalg import affine, apply, matmul
+from ...geometry.pose import Pose
+from ...geometry.xray import Xray
+from ...projection.pyramid import Outline, VolumePyramid
+from ...stages import stage
+from ..assess import assess
+from ..assess.status import score_of
+from ..candidates import CANDIDATES, Candidates
+from ..pyramid import canvas_for, windows
+from ..refine import Scene, refine, scene_of
+from ..region import Region, pivot
+from ..solve import ONLY_COARSE, ONLY_FINEST, Levels, Solution
+from ..solvers import GaussNewton
+from ..terms.correlation import LocalNCC
+from .ranking import Scored, distinct, with_first
+from .screening import APART, KEPT
+from .survey import Survey
+
+# In the first round, a screened pose goes on if it has this share of the best one's loss.
+_PROMISING = 0.6
+# A candidate goes on to the finest level if it has this share of the best one's score.
+_CLOSE_RIVAL = 0.72
+# This is near enough to rank poses. The winner is solved to the end afterwards.
+_SOLVER = GaussNewton(tolerance=0.15)
+_NUMBERS = np.arange(KEPT, dtype=np.int32)
+
+
+class _Queue(NamedTuple):
+    """Poses that are refined one at a time, the least likely first.
+
+    Attributes:
+        entries: The mirror image, and then the poses. The loss is 0 until an entry is refined.
+        is_waiting: Which entries are still to be refined.
+        is_finest: Whether they descend at the finest level, or at the coarse one.
+        number: The entry that is next,
+        pose: its pose,
+        levels: and its pyramid level.
+    """
+
+    entries: Scored
+    is_waiting: Bool[Array, " entries"]
+    is_finest: Bool[Array, ""]
+    number: Integer[Array, ""]
+    pose: Pose
+    levels: Levels
+
+
+def refine_rivals(
+    volume: VolumePyramid,
+    xrays: Sequence[Xray],
+    survey: Survey,
+    region: Region,
+    kept: Scored,
+    is_first_round: Bool[ArrayLike, ""],
+) -> tuple[Candidates, Bool[Array, ""]]:
+    """The candidates that the kept poses lead to, and whether the best is beyond doubt."""
+
+    def refine_next(queue: _Queue) -> tuple[_Queue, tuple[Scene, Solution, Candidates], Array]:
+        views = choose(
+            queue.is_finest,
+            lambda: windows(xrays, queue.pose, region.center, region.radius, canvas_for(xrays)),
+            lambda: survey.views,
+        )
+        scene = scene_of(volume.outline, views, region, queue.pose)
+        found = refine(volume, scene, LocalNCC(), _SOLVER, queue.levels)
+        queue, candidates, goes_on = _advance(queue, found.values, found.loss, survey, region)
+        return queue, (scene, found, candidates), goes_on
+
+    queue = _first_queue(volume.outline, survey, region, kept, is_first_round)
+    scene, best, candidates = repeat(refine_next, queue, traced=is_traced(queue))[1]
+    assert best.linearization is not None
+    return candidates, assess(scene, best.linearization, candidates).is_confident
+
+
+@stage
+def _first_queue(
+    outline: Outline,
+    survey: Survey,
+    region: Region,
+    kept: Scored,
+    is_first_round: Bool[ArrayLike, ""],
+) -> _Queue:
+    # Reflected along the beam, the volume casts almost the same image. If that fits better, the
+    # camera's handedness is wrong.
+    best, beam = take(kept.poses, 0), survey.frames.axes[0, :, 2]
+    middle = pivot(outline, survey.views.camera, best, region)
+    flip = jnp.eye(3, dtype=jnp.float32) - 2 * jnp.outer(beam, beam)
+    mirrored = Pose(matmul(affine(flip, middle - apply(flip, middle)), best.matrix))
+    is_promising = jnp.roll(kept.losses, 1) < is_first_round * _PROMISING * kept.losses[0]
+    entries = Scored(with_first(mirrored, kept.poses), jnp.zeros(KEPT, jnp.float32))
+    return _queue(entries, is_promising | (_NUMBERS < 2), jnp.zeros((), bool))
+
+
+@stage
+def _advance(
+    queue: _Queue, pose: Pose, loss: Float[Array, ""], survey: Survey, region: Region
+) -> tuple[_Queue, Candidates, Bool[Array, ""]]:
+    """Enter a result: the next queue, the candidates so far, and whether to go on."""
+    result = Scored(pose, jnp.where(jnp.isfinite(loss), loss, 0))
+    entries = jax.tree.map(lambda each, one: each.at[queue.number].set(one), queue.entries, result)
+    is_waiting = queue.is_waiting & (_NUMBERS != queue.number)
+    best = distinct(take(entries, slice(1, None)), KEPT - 1, take(survey.frames, 0), region, APART)
+    ranked = jax.tree.map(lambda one, rest: jnp.concatenate([one[:1], rest]), entries, best)
+    (poses, losses), (mirrored, mirrored_loss) = take(best, slice(CANDIDATES)), take(ranked, 0)
+    candidates = Candidates(poses, losses, mirrored, mirrored_loss, survey.began_in_view)
+
+    scores = score_of(ranked.losses)
+    is_close = ((scores > _CLOSE_RIVAL * scores[1]) & (_NUMBERS <= CANDIDATES)) | (_NUMBERS == 1)
+    rivals = ranked._replace(losses=jnp.zeros_like(scores)), is_close
+    is_level_done = ~is_waiting.any()
+    entries, is_waiting = select(is_level_done & ~queue.is_finest, rivals, (entries, is_waiting))
+    following = _queue(entries, is_waiting, queue.is_finest | is_level_done)
+    # The last solution is assessed, so a winner that was refined earlier is refined once more.
+    is_winner_last = (following.number == queue.number) | ~queue.is_waiting.any()
+    return following, candidates, ~(queue.is_finest & is_level_done & is_winner_last)
+
+
+def _queue(entries: Scored, is_waiting: Bool[Array, " n"], is_finest: Bool[Array, ""]) -> _Queue:
+    """The mirror image goes first, and the likeliest pose last. If none waits, the best is next."""
+    losses = entries.losses[1:]
+    winner = jnp.where(losses == losses.min(), _NUMBERS[1:], KEPT).min()
+    index = jnp.where(is_waiting.any(), jnp.where(is_waiting, _NUMBERS, 0).max(), winner)
+    index = jnp.where(is_waiting[0], 0, index)
+    levels = select(is_finest, ONLY_FINEST, ONLY_COARSE)
+    return _Queue(entries, is_waiting, is_finest, index, take(entries.poses, index), levels)

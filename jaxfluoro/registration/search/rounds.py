@@ -1,0 +1,86 @@
+"""The search, in rounds.
+
+Each round takes more of one view's starts through three sizes of image. The search ends with the
+first round whose winner is beyond doubt.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Integer
+
+from ...control import choose, repeat, staged
+from ...geometry.checks import is_traced
+from ...geometry.pose import Pose
+from ...geometry.xray import Xray
+from ...projection.pyramid import VolumePyramid
+from ..candidates import Candidates
+from ..region import Region
+from .hypotheses import Hypotheses, Search, about_start, everywhere
+from .ranking import Scored
+from .rivals import refine_rivals
+from .screening import BATCH, KEPT, screen
+from .starts import MOST_STARTS, propose
+from .survey import survey_of
+
+# The batches of starts for each root of the number of hypotheses.
+_EFFORT = 1 / 3
+# Each round tries this many times as many starts as the one before.
+_GROWTH = 6
+
+
+class _Progress(NamedTuple):
+    """The number of rounds so far, each view's starts, and the best poses at the rough level."""
+
+    rounds: Any
+    starts: Pose
+    kept: Scored
+
+
+@staged
+def find(
+    volume: VolumePyramid, xrays: Sequence[Xray], region: Region, start: Pose | None, search: Search
+) -> Candidates:
+    """Search about `start`, or everywhere if there is none."""
+    survey = survey_of(volume.outline, xrays, region, start, search)
+    hypotheses = everywhere() if start is None else about_start(search)
+    spans, traced = _spans(hypotheses), is_traced(survey)
+
+    def play(last: _Progress) -> tuple[_Progress, Candidates, Any]:
+        effort, index = last.rounds // len(xrays), last.rounds % len(xrays)
+        starts = choose(
+            effort == 0,
+            lambda: propose(
+                volume, survey, region, start, hypotheses, spans[-1, 1], index, last.starts
+            ),
+            lambda: last.starts,
+        )
+        span = (jnp.asarray(spans) if traced else spans)[effort]
+        kept = screen(volume, survey, region, starts, index, span, last.kept)
+        candidates, is_confident = refine_rivals(volume, xrays, survey, region, kept, effort == 0)
+        has_more = last.rounds + 1 < len(spans) * len(xrays)
+        goes_on = choose(is_confident, lambda: np.False_, lambda: has_more)
+        return _Progress(last.rounds + 1, starts, kept), candidates, goes_on
+
+    nothing = Scored(_identities(KEPT), jnp.asarray(np.ones(KEPT, np.float32)))
+    first = _Progress(np.int32(0), _identities(len(xrays), MOST_STARTS), nothing)
+    return repeat(play, first, traced=traced)[1]
+
+
+def _spans(hypotheses: Hypotheses) -> Integer[np.ndarray, "rounds 2"]:
+    """Which of a view's starts each round tries, from the first to one past the last."""
+    batches = _EFFORT * math.sqrt(
+        np.multiply(hypotheses.direction_count, hypotheses.template_count)
+    )
+    count = min(BATCH * max(2, round(batches)), MOST_STARTS)
+    ends = [0, BATCH]
+    while ends[-1] < count:
+        ends.append(count if 2 * _GROWTH * ends[-1] > count else _GROWTH * ends[-1])
+    return np.array([ends[:-1], ends[1:]], np.int32).T
+
+
+def _identities(*shape: int) -> Pose:
+    return Pose(jnp.asarray(np.broadcast_to(np.eye(4, dtype=np.float32), (*shape, 4, 4))))

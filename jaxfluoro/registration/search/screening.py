@@ -1,0 +1,88 @@
+"""Screening many starts cheaply: they descend in batches, at 32 pixels."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Integer
+
+from ...control import take
+from ...geometry.pose import Pose
+from ...projection.pyramid import VolumePyramid
+from ...stages import stage
+from ..problem import Problem, prepared
+from ..pyramid import coarser
+from ..region import Region, pivot
+from ..solve import descend_from
+from ..solvers import GaussNewton
+from ..terms.correlation import LocalNCC
+from ..terms.image import ImageTerm
+from ..unknowns import RigidBody
+from ..views import View
+from .ranking import Scored, distinct
+from .survey import Survey
+
+#: The poses that descend together, and those that go on to the next pyramid level.
+BATCH = KEPT = 16
+#: Poses that end nearer than this share of the image count as one.
+APART = 0.02
+_SIDE = 32
+# In images this small, the default windows would each reach an instrument.
+_TERMS = (ImageTerm(LocalNCC(detail=1.5, window=2.0)),)
+_SOLVER = GaussNewton(max_steps=12)
+
+
+@stage
+def screen(
+    volume: VolumePyramid,
+    survey: Survey,
+    region: Region,
+    starts: Pose,
+    index: Integer[ArrayLike, ""],
+    span: Integer[ArrayLike, "2"],
+    kept: Scored,
+) -> Scored:
+    """The best of `kept` and of where a span of the starts of view `index` lead."""
+    # Each view is searched alone, since a wrong depth in one is a wrong place in another.
+    alone = jax.tree.map(lambda leaf: leaf[index][None], survey.views)
+    begin, end = jnp.asarray(span)
+    found = _descend_all(
+        volume, survey, region, alone, survey.bases[index], take(starts, index), begin, end
+    )
+    if len(survey.views.image) > 1:
+        poses = distinct(found, KEPT, take(survey.frames, index), region, APART).poses
+        found = _descend_all(volume, survey, region, survey.views, survey.bases[-1], poses, 0, KEPT)
+    both = jax.tree.map(lambda *parts: jnp.concatenate(parts), found, kept)
+    return distinct(both, KEPT, take(survey.frames, 0), region, APART)
+
+
+def _descend_all(
+    volume: VolumePyramid,
+    survey: Survey,
+    region: Region,
+    views: View,
+    basis: Float[Array, "6 6"],
+    poses: Pose,
+    begin: Any,
+    end: Any,
+) -> Scored:
+    """Descend from the batches that hold the poses `begin` to `end`. The others get a loss of 0."""
+    # All poses read the same level of the volume, so that they are marched together.
+    usual = coarser(views, take(survey.frames, 0).anchor, region.core, _SIDE)
+
+    def one(pose: Pose) -> Scored:
+        center = pivot(volume.outline, views.camera, pose, region)
+        own = coarser(views, center, region.core, _SIDE)._replace(pixel_sizes=usual.pixel_sizes)
+        problem = Problem(RigidBody(volume, center, basis), _TERMS, prepared(_TERMS, own))
+        found = descend_from(problem, _SOLVER, pose)
+        return Scored(found.values, jnp.where(jnp.isfinite(found.loss), found.loss, 0))
+
+    def add_batch(number: Any, found: Scored) -> Scored:
+        new = jax.vmap(one)(take(found.poses, number))
+        return jax.tree.map(lambda whole, part: whole.at[number].set(part), found, new)
+
+    batches = poses.matrix.reshape(-1, BATCH, 4, 4)
+    last = jnp.minimum(-(-end // BATCH), len(batches)).astype(jnp.int32)
+    found = Scored(Pose(batches), jnp.zeros(batches.shape[:2], jnp.float32))
+    found = jax.lax.fori_loop(jnp.int32(begin // BATCH), last, add_batch, found)
+    return Scored(Pose(found.poses.matrix.reshape(-1, 4, 4)), found.losses.ravel())

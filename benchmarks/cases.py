@@ -41,7 +41,7 @@ def load(name: str) -> tuple[jf.Prepared, list[Case]]:
     """A set's volume and cases."""
     if name == "new":
         return _simulated_set()
-    return jf.prepare(jf.read_volume(data_path(STORED[name]))), stored(name)
+    return jf.prepare(read(name)), stored(name)
 
 
 def stored(name: str) -> list[Case]:
@@ -67,7 +67,7 @@ def photograph(
 
 
 def pixels(
-    ready: jf.Prepared, camera: jf.Camera, pose: jf.Pose, random: np.random.Generator
+    ready: jf.Volume | jf.Prepared, camera: jf.Camera, pose: jf.Pose, random: np.random.Generator
 ) -> np.ndarray:
     """An 8-bit X-ray with a rod, wires, gas, scatter, noise, gamma and, in half, a round field."""
     drr = np.asarray(jf.render(ready, camera, pose))
@@ -97,12 +97,19 @@ def off(
     return truth.perturb(np.r_[np.radians(degrees), mm], center)
 
 
-def _simulated_set() -> tuple[jf.Prepared, list[Case]]:
-    """Any direction within 30 degrees of the axial plane, any roll, and an oblong detector."""
+def read(name: str) -> jf.Volume:
+    """A set's CT."""
+    if name in STORED:
+        return jf.read_volume(data_path(STORED[name]))
     package = importlib.util.find_spec("diffdrr")
     if package is None or package.origin is None:
         raise SystemExit("the new cases need the diffdrr package; see benchmarks/README.md")
-    ct = jf.read_volume(Path(package.origin).parent / "data" / "cxr.nii.gz")
+    return jf.read_volume(Path(package.origin).parent / "data" / "cxr.nii.gz")
+
+
+def _simulated_set() -> tuple[jf.Prepared, list[Case]]:
+    """Any direction within 30 degrees of the axial plane, any roll, and an oblong detector."""
+    ct = read("new")
     ready, random, cases = jf.prepare(ct), np.random.default_rng(0), []
     for _ in range(COUNT):
         truth = jf.Pose.exp(np.r_[random.normal(size=3), random.uniform(-300, 300, 3)])

@@ -5,6 +5,8 @@ import json
 import os
 import platform
 import re
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -55,6 +57,28 @@ def peak_gb() -> float:
     if stats := jax.devices()[0].memory_stats():
         return stats["peak_bytes_in_use"] / 1e9
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
+
+
+def child(*arguments: Any, cache: str = "", folder: Path | None = None) -> Any:
+    """What a new Python process prints on its last line, as JSON."""
+    changes = {"JAX_COMPILATION_CACHE_DIR": None, "XDG_CACHE_HOME": cache or None}
+    variables = {name: value for name, value in (os.environ | changes).items() if value}
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=variables, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def command(line: str, folder: Path, cache: str) -> tuple[float, float]:
+    """The seconds and peak GB of `jaxfluoro` as a whole process, with this cache folder."""
+    code = f"""import sys; sys.path.append({str(Path(__file__).resolve().parent)!r})
+from jaxfluoro.cli import main
+from common import peak_gb
+sys.exit(main() or print(peak_gb()))"""
+    start = time.perf_counter()
+    peak = child("-c", code, *line.split(), cache=cache, folder=folder)
+    return time.perf_counter() - start, peak
 
 
 def rtk_frame() -> float:

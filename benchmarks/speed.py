@@ -21,7 +21,6 @@ import json
 import math
 import os
 import re
-import subprocess
 import sys
 import tempfile
 import time
@@ -31,7 +30,7 @@ from typing import Any
 import cases
 import jax
 import numpy as np
-from common import Row, data_path, peak_gb, rtk_frame, seconds, update, warm_seconds
+from common import Row, child, command, data_path, peak_gb, rtk_frame, update, warm_seconds
 from tasks import CASES, TASKS, Chest, Command, Drr, Registration, volume_file
 
 import jaxfluoro as jf
@@ -68,28 +67,11 @@ def measure(task: Any, folder: Path) -> Row:
     return row | {"peak GB": peak_gb()} | errors
 
 
-def child(*arguments: Any, cache: str = "", folder: Path | None = None) -> Any:
-    """What a new Python process prints on its last line, as JSON."""
-    changes = {"JAX_COMPILATION_CACHE_DIR": None, "XDG_CACHE_HOME": cache or None}
-    variables = {name: value for name, value in (os.environ | changes).items() if value}
-    command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, env=variables, cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(done.stderr)
-    return json.loads(done.stdout.splitlines()[-1])
-
-
 def command_row(task: Command, folder: Path) -> Row:
     """A command's first run, and its second."""
-    code = f"""import sys; sys.path.append({str(Path(__file__).resolve().parent)!r})
-from jaxfluoro.cli import main
-from common import peak_gb
-sys.exit(main() or print(peak_gb()))"""
-    peaks = []
     with tempfile.TemporaryDirectory() as cache:
-        run = functools.partial(child, "-c", code, *task.line.split(), cache=cache, folder=folder)
-        cold, warm = (seconds(lambda: peaks.append(run())) for _ in range(2))
-    return {"cold (s)": cold, "warm (ms)": 1e3 * warm, "peak GB": max(peaks)}
+        (cold, first), (warm, second) = (command(task.line, folder, cache) for _ in range(2))
+    return {"cold (s)": cold, "warm (ms)": 1e3 * warm, "peak GB": max(first, second)}
 
 
 def import_row() -> Row:

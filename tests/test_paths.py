@@ -87,3 +87,13 @@ def test_views_fill_the_papers_range():
     assert 24 < moved.max() < 25.01 and np.mean(moved < 12.5) == pytest.approx(1 / 8, abs=0.05)
     normals = matrices[:, 2, :3] / np.linalg.norm(matrices[:, 2, :3], axis=1, keepdims=True)
     assert 4.8 < np.degrees(np.arcsin(np.abs(normals[:, 1:]))).max() < 5.3
+
+
+def test_an_image_of_several_tiles_has_the_paths_of_its_parts():
+    ct = jf.phantoms.lumbar(16)
+    camera = jf.Camera.carm(sdd=1100, sod=750, shape=(131, 131), spacing=2.5)
+    bins = jf.PathBins([-1000, -500, 200, 2000], 600)
+    whole = jf.render_paths(ct, camera, None, bins, soft=True)
+    part = jf.render_paths(ct, camera.crop((55, 40), (20, 30)), None, bins, soft=True)
+    assert part[..., 1].min() > 50
+    np.testing.assert_allclose(whole[55:75, 40:70], part, atol=0.05)

@@ -97,14 +97,16 @@ def paths_and_padding(
     """The paths, and how many mm of each are padding."""
     grid = _grid(volume)
     beam = cast(grid, camera, pose.matrix)
-    rays = beam.rays()
+    rays, constants = eqx.partition(beam.rays(), eqx.is_array)
     tiles = -(-rays.x.size // _TILE)
     spare = -rays.x.size % tiles
     tiled = jax.tree.map(
         lambda part: jnp.pad(part, (0, spare)).reshape(tiles, -1), (rays, beam.mm_per_slice)
     )
     count = _soft_tails if soft else _hard_tails
-    tails = jax.lax.map(lambda tile: count(grid, tile[0], tile[1], bins), tiled)
+    tails = jax.lax.map(
+        lambda tile: count(grid, eqx.combine(tile[0], constants), tile[1], bins), tiled
+    )
     tails = tails.swapaxes(1, 2).reshape(-1, tails.shape[1])[: rays.x.size]
     tails = beam.image(tails)
     padding = jnp.maximum(bins.length - tails[..., 0], 0)

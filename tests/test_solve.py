@@ -88,19 +88,32 @@ def test_a_step_that_raises_the_loss_is_rejected():
     np.testing.assert_allclose(found.values, (0.3, 0), atol=0.01)
 
 
-def test_a_users_solver_that_runs_away_ends_at_its_best():
-    class Onward(jf.AbstractSolver):
-        max_steps: int = 9
+class Onward(jf.AbstractSolver):
+    stride: float
+    is_done: bool
+    max_steps: int = 3
 
-        def init(self, problem, pose):
-            return ()
+    def init(self, problem, pose):
+        return ()
 
-        def step(self, problem, pose, state):
-            moved = problem.move(pose, jnp.array([1.0, 0]))
-            return Step(moved, problem.loss(pose), state, jnp.zeros((), bool))
+    def step(self, problem, pose, state):
+        moved = problem.move(pose, jnp.float32([self.stride, 0]))
+        return Step(moved, problem.loss(pose), state, jnp.array(self.is_done))
 
-    found = solve_for_slip([Spring(jnp.array([3.2, 0]), 1.0)], Onward())
-    np.testing.assert_allclose(found.values, (3, 0), atol=1e-5)
+
+@pytest.mark.parametrize(
+    ("solver", "best", "steps"),
+    [
+        (Onward(2, False), 4, 3),
+        (Onward(1, False), 3, 3),
+        (Onward(3, True), 3, 1),
+        (Onward(9, True), 0, 1),
+    ],
+)
+def test_a_users_solver_ends_at_the_best_of_all_its_steps(solver, best, steps):
+    found = solve_for_slip([Spring(jnp.array([3.2, 0]), 1.0)], solver)
+    np.testing.assert_allclose(found.values, (best, 0), atol=1e-5)
+    assert found.trace.length == steps
 
 
 def test_a_refinement_that_the_coarse_levels_mislead_ends_no_worse_than_its_start():

@@ -49,7 +49,7 @@ class Solution(NamedTuple):
 
     Attributes:
         values: The unknowns' values.
-        loss: The lowest that the solver saw. Only its last, short step lies beyond.
+        loss: The lowest that the solver saw. Only a last step that is safe lies beyond.
         linearization: At that loss, if the solver keeps one.
         trace: The steps that led here.
         slabs: The last ones, if the finest level was rendered from slabs.
@@ -72,7 +72,7 @@ def solve(
 ) -> Solution:
     """Descend through the pyramid, and end no worse than the start is at the finest level.
 
-    The stages are: the coarsest level from each start; the coarse level from the best of those; one
+    The phases are: the coarsest level from each start; the coarse level from the best of those; one
     step that only measures the first start at the finest level; the finest level; and, if the
     coarse levels led astray, the finest again from that start.
 
@@ -90,23 +90,23 @@ def solve(
         slabs = empty_slabs(*problem.finest.views.image.shape[:2])
     nothing = _unsolved(problem, solver, start, slabs)
 
-    def run(stage: Integer[Array, ""], state: tuple[Solution, Any]) -> tuple[Solution, Any]:
+    def run(phase: Integer[Array, ""], state: tuple[Solution, Any]) -> tuple[Solution, Any]:
         last, start_loss = state
-        level = select(stage < coarse, take(coarse_levels, 0), take(coarse_levels, 1))
-        at_stage = dataclasses.replace(problem, coarse=level, is_coarse=stage <= coarse)
+        level = select(phase < coarse, take(coarse_levels, 0), take(coarse_levels, 1))
+        at_phase = dataclasses.replace(problem, coarse=level, is_coarse=phase <= coarse)
         side = np.array([COARSEST] * count + [COARSE] + [np.inf] * 3, np.float32)
-        is_idle = (stage == retry) & (last.loss <= start_loss)
-        steps = jnp.where(stage == measuring, 1, solver.max_steps * ~is_idle)
+        is_idle = (phase == retry) & (last.loss <= start_loss)
+        steps = jnp.where(phase == measuring, 1, solver.max_steps * ~is_idle)
 
-        goes_on = (stage == coarse) | (stage == finest)
-        anew = take(starts, jnp.where(stage < coarse, stage, 0)), nothing.trace.length
+        goes_on = (phase == coarse) | (phase == finest)
+        anew = take(starts, jnp.where(phase < coarse, phase, 0)), nothing.trace.length
         values, taken = select(goes_on, (last.values, last.trace.length), anew)
         begun = last._replace(values=values, trace=last.trace._replace(length=taken))
-        found = descend(at_stage, solver, begun, steps, jnp.asarray(side)[stage])
+        found = descend(at_phase, solver, begun, steps, jnp.asarray(side)[phase])
 
-        is_kept = goes_on | ((stage != measuring) & (found.loss < last.loss))
+        is_kept = goes_on | ((phase != measuring) & (found.loss < last.loss))
         kept = select(is_kept, found._replace(slabs=None), last._replace(slabs=None))
-        start_loss = jnp.where(stage == measuring, found.loss, start_loss)
+        start_loss = jnp.where(phase == measuring, found.loss, start_loss)
         return kept._replace(slabs=found.slabs), start_loss
 
     # A solve that begins at the finest level needs neither the measuring nor the retry.
@@ -123,6 +123,7 @@ class _Iterate(NamedTuple):
     state: Any
     steps: Integer[Array, "*batch"]
     done: Bool[Array, "*batch"]
+    is_extra: Bool[Array, "*batch"]
 
 
 def descend(
@@ -146,15 +147,22 @@ def descend(
         loss, lowest = step.loss.astype(jnp.float32), jnp.where(is_rebuilt, jnp.inf, now.best.loss)
         values, lowest = select(loss < lowest, (now.values, loss), (now.best.values, lowest))
         trace = _appended(now.best.trace, values, lowest, jnp.round(side).astype(jnp.int32))
-        # The last step is shorter than the solver's tolerance, and is taken without a trial.
-        values = select(step.done & (loss <= lowest), step.pose, values)
+        if solver.has_safe_last_step:
+            values = select(step.done & (loss <= lowest), step.pose, values)
+        # Any other solver is called once more, only for the loss that its last step led to.
+        is_extra = now.done | (now.steps >= most_steps)
+        trace = trace._replace(length=trace.length - is_extra)
         best = Solution(values, lowest, None, trace, slabs)
-        return _Iterate(best, step.pose, step.state, now.steps + 1, step.done)
+        return _Iterate(best, step.pose, step.state, now.steps + 1, step.done, is_extra)
 
-    unseen = last._replace(loss=jnp.float32(jnp.inf), linearization=None)
-    state = solver.init(problem, last.values)
-    first = _Iterate(unseen, last.values, state, jnp.int32(0), jnp.zeros((), bool))
-    end = jax.lax.while_loop(lambda now: ~now.done & (now.steps < most_steps), iterate, first)
+    def goes_on(now: _Iterate) -> Bool[Array, ""]:
+        if solver.has_safe_last_step:
+            return ~now.done & (now.steps < most_steps)
+        return ~now.is_extra & jnp.greater(most_steps, 0)
+
+    unseen, no = last._replace(loss=jnp.float32(jnp.inf), linearization=None), jnp.zeros((), bool)
+    first = _Iterate(unseen, last.values, solver.init(problem, last.values), jnp.int32(0), no, no)
+    end = jax.lax.while_loop(goes_on, iterate, first)
     return end.best._replace(linearization=solver.linearization(end.state))
 
 

@@ -38,6 +38,9 @@ class AbstractSolver(eqx.Module):
     uses_slabs: ClassVar[bool] = True
     #: Whether a rough start is also tried a little to each side.
     tries_offsets: ClassVar[bool] = True
+    #: Whether the step that ends a level is tested already, or too short to matter. If not, `step`
+    #: is called once more, for the loss there.
+    has_safe_last_step: ClassVar[bool] = False
 
     def check(self, objective: AbstractObjective) -> None:
         """Raise a `ValueError` if this solver cannot minimize the objective."""

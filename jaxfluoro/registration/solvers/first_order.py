@@ -1,6 +1,6 @@
 """Any optax optimizer as a solver."""
 
-from typing import Any, NamedTuple, final
+from typing import Any, ClassVar, NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -35,6 +35,7 @@ class Optax(AbstractSolver):
     optimizer: Any = eqx.field(static=True)
     max_steps: int = eqx.field(static=True, default=100)
     tolerance: float = eqx.field(static=True, default=0.01)
+    has_safe_last_step: ClassVar[bool] = True
 
     def check(self, objective: AbstractObjective) -> None:
         if not objective.needs.smooth:

@@ -46,6 +46,7 @@ class GaussNewton(AbstractSolver):
     max_move: Float[ArrayLike, ""] = eqx.field(default=1.0, converter=_as_data)
     # It takes two or three steps at the finest level.
     uses_slabs: ClassVar[bool] = False
+    has_safe_last_step: ClassVar[bool] = True
 
     def check(self, objective: AbstractObjective) -> None:
         if not objective.has_hessian:

@@ -40,6 +40,7 @@ class HillClimbing(AbstractSolver):
     max_steps: int = eqx.field(static=True, default=40)
     # Its first batch already looks to each side.
     tries_offsets: ClassVar[bool] = False
+    has_safe_last_step: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         if not (0 < self.tolerance <= self.stride and self.max_steps > 0):

@@ -1,5 +1,6 @@
 """Cameras: where each point of the world falls on a detector."""
 
+import dataclasses
 import operator
 from collections.abc import Sequence
 from typing import Any, final
@@ -17,6 +18,8 @@ from .summary import opaque, point, sides, single
 
 #: The most rows or columns that a detector may have.
 MAX_SIDE = 16384
+# The widest limits that `within` takes.
+_WIDEST = (30, 200, 0.3)
 
 
 @final
@@ -25,12 +28,14 @@ class Camera(eqx.Module):
 
     `matrix` takes (x, y, z, 1) to (column, row, 1) times a depth that is positive in front of the
     source, at any positive scale and of either handedness. Whole coordinates are pixel centers.
-    The matrix of a parallel beam ends in the row (0, 0, 0, 1).
+    The matrix of a parallel beam ends in the row (0, 0, 0, 1). `limits` holds the arguments of
+    `within`, and is None for an exact camera.
     """
 
     matrix: Float[Array, "*batch 3 4"]
     shape: tuple[int, int] = eqx.field(static=True)
     is_parallel: bool = eqx.field(static=True, default=False)
+    limits: tuple[float, float, float] | None = eqx.field(static=True, default=None)
 
     @classmethod
     def from_matrix(cls, matrix: Numbers, shape: Sequence[Any]) -> "Camera":
@@ -128,6 +133,28 @@ class Camera(eqx.Module):
         isocenter = checked("isocenter", isocenter, (3,))
         return cls(_carm(distances, degrees, isocenter, spacing, _middle(shape)), shape)
 
+    def within(self, degrees: float = 2.0, mm: float = 10.0, focal: float = 0.01) -> "Camera":
+        """This camera, known only within limits. `register` refines it, and allows for the rest.
+
+        The defaults suit a C-arm's header.
+
+        Args:
+            degrees: How far it may be turned about each axis, around what it looks at.
+            mm: How far it may be shifted along each axis.
+            focal: How far its focal length, or its pixel spacing, may be off, as a share.
+        """
+        limits = float(degrees), float(mm), float(focal)
+        if not all(0 <= limit <= most for limit, most in zip(limits, _WIDEST, strict=True)):
+            raise ValueError(
+                "a camera's limits are 0 to {:g} degrees, 0 to {:g} mm and 0 to {:g} of the focal "
+                "length, not {:g}, {:g} and {:g}".format(*_WIDEST, *limits)
+            )
+        return dataclasses.replace(self, limits=limits if any(limits) else None)
+
+    def exact(self) -> "Camera":
+        """This camera without limits, so that `register` takes it as it is."""
+        return self.within(0, 0, 0)
+
     @property
     def normalized(self) -> Float[Array, "3 4"]:
         """`matrix`, scaled so that its last row gives the depth in mm (1 for a parallel beam)."""
@@ -194,13 +221,16 @@ class Camera(eqx.Module):
     def window(self, corner: Numbers, step: Numbers, shape: Sequence[Any]) -> "Camera":
         """The camera whose pixel (row, column) is this one's `corner + step * (row, column)`."""
         corner, step = checked("corner", corner, (2,)), checked("step", step, (2,))
-        return Camera(_window(self.matrix, corner, step), _checked_shape(shape), self.is_parallel)
+        matrix = _window(self.matrix, corner, step)
+        return dataclasses.replace(self, matrix=matrix, shape=_checked_shape(shape))
 
     def __repr__(self) -> str:
         matrix = single(self.matrix, 2)
         if matrix is None:
             return opaque("Camera", self.matrix, 2)
         pixels = f"{sides(self.shape)} pixels"
+        if self.limits is not None:
+            pixels += ", within {:g} degrees, {:g} mm and {:.1%}".format(*self.limits)
         if self.is_parallel or not np.isfinite(matrix).all():
             return f"Camera({pixels}, {'parallel beam' if self.is_parallel else 'not finite'})"
         source = -np.linalg.pinv(matrix[:, :3].astype(float)) @ matrix[:, 3]

@@ -65,7 +65,8 @@ def solve_and_assess(
     rest = status, score, covariance, judged.center, history, alternatives, alternative_scores
     if is_traced(pose):
         rest = without_derivative(rest, pose.matrix, _ONLY_THE_POSE)
-    return Result(pose, *rest), found.slabs
+    cameras = tuple(xray.require_camera() for xray in xrays)
+    return Result(pose, *rest, cameras, jnp.stack([covariance] * len(xrays))), found.slabs
 
 
 def _evidence(

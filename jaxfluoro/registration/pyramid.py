@@ -99,7 +99,7 @@ def _window(
     image = xray.image * weight
     image /= jnp.maximum(jnp.abs(image).max(), 1e-30)
     ones = jnp.ones(2, jnp.float32)
-    whole = View(image, weight, xray.require_camera(), 0 * ones, ones, jnp.int32(index))
+    whole = View(image, weight, xray.require_camera().exact(), 0 * ones, ones, jnp.int32(index))
     return whole.around(pose.apply(center), jnp.asarray(radius), (canvas, canvas))
 
 

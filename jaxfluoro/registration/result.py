@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Integer
 
 from ..control import take
+from ..geometry.camera import Camera
 from ..geometry.checks import Numbers, is_traced
 from ..geometry.linalg import matmul
 from ..geometry.pose import Pose
@@ -89,6 +90,9 @@ class Result(eqx.Module):
         history: The steps of the refinement.
         alternatives: The search's best distinct poses, stacked, with this one's first.
         alternative_scores: How well each matches, or 0 where there was no close rival to refine.
+        cameras: One for each X-ray, refined within its limits. Use them with `pose`.
+        view_covariances: Like `covariance`, but of the pose relative to each of `cameras`. It is
+            the smaller where cameras are rough, since they and the pose are off together.
     """
 
     pose: Pose
@@ -99,6 +103,8 @@ class Result(eqx.Module):
     history: History
     alternatives: Pose
     alternative_scores: Float[Array, "*batch alternatives"]
+    cameras: tuple[Camera, ...] = ()
+    view_covariances: Float[Array, "*batch views 6 6"] | None = None
 
     @property
     def ok(self) -> Bool[Array, "*batch"]:

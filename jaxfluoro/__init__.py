@@ -4,7 +4,9 @@ from . import batch, datasets, io, phantoms, plot
 from .geometry.calibration import calibrate
 from .geometry.camera import Camera
 from .geometry.errors import mrpd, mtre
+from .geometry.landmarks import Landmarks
 from .geometry.pose import Pose
+from .geometry.triangulation import triangulate
 from .geometry.volume import Labels, Volume, attenuation
 from .geometry.xray import Xray
 from .io import load, read_run, read_volume, read_xray, save
@@ -61,6 +63,7 @@ __all__ = [
     "GradientNCC",
     "HillClimbing",
     "Labels",
+    "Landmarks",
     "Layers",
     "LocalNCC",
     "MutualInformation",
@@ -126,5 +129,6 @@ __all__ = [
     "segment",
     "simulate_prior",
     "track",
+    "triangulate",
     "unit_range",
 ]

@@ -113,12 +113,13 @@ COLUMNS = "name,ok,status,score,predicted_error_mm,start_mtre_mm,mtre_mm,mrpd_mm
 )
 
 
-def study(path, stored=None, brightness=1, **options):
+def study(path, stored=None, brightness=1, limits=(0, 0, 0), **options):
     if stored:
         path.write_text(f"{COLUMNS},inputs\na,True,OK,0.5{',0' * 16},{stored}\n")
     volume = jf.Volume(np.ones((4, 4, 4)), np.eye(4), "attenuation")
     camera = jf.Camera(jnp.float32([[64, 0, 4, 256], [0, 64, 4, 256], [0, 0, 1, 64]]), (8, 8))
-    trial = jf.batch.Trial("a", jf.Xray(brightness * np.eye(8), camera), jf.Pose.identity())
+    xray = jf.Xray(brightness * np.eye(8), camera.within(*limits))
+    trial = jf.batch.Trial("a", xray, jf.Pose.identity())
     return jf.batch.study(path, volume, [trial], progress=False, search=None, **options)
 
 
@@ -135,6 +136,7 @@ def test_a_study_goes_on_only_with_the_same_optimizer(tmp_path, monkeypatch):
 def test_a_table_of_the_first_release_is_resumed(tmp_path):
     path, solver = tmp_path / "a.csv", jf.Optax(optax.adam(0.2))
     assert study(path, OLD["plain"])[0]["score"] == 0.5
+    assert study(path, OLD["plain"], limits=(2, 10, 0.01))[0]["score"] == 0.5  # as DICOM now gives
     with pytest.raises(ValueError, match="another volume, X-ray"):
         study(path, OLD["plain"], brightness=2)
     with pytest.raises(ValueError, match="optax optimizer.*trust_old_rows=True"):

@@ -52,6 +52,11 @@ def printed_volume(ready: Prepared) -> Any:
     return old(voxels, ready.grid_frames[: len(ready.shapes)], ready.corners, None, ready.shapes)
 
 
+def printed_xrays(xrays: Any) -> Any:
+    """X-rays as version 0.1.0 read them, when no camera had limits, for `printed_checksum`."""
+    return [xray.with_camera(xray.camera.exact()) for xray in xrays]
+
+
 def is_printed(stored: str) -> bool:
     """Whether a table's checksum is a `printed_checksum`."""
     return stored.startswith(_PRINTED)

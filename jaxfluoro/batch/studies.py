@@ -21,7 +21,14 @@ from ..registration.job import Job, checked_job, checked_region, checked_xrays
 from ..registration.register import DEFAULT_SEARCH, run_job
 from ..registration.result import Result, Status
 from ..registration.search import Search
-from .checksum import checksum, is_printed, printed_checksum, printed_volume, prints_in_full
+from .checksum import (
+    checksum,
+    is_printed,
+    printed_checksum,
+    printed_volume,
+    printed_xrays,
+    prints_in_full,
+)
 from .chunks import chunk_length, progress_bar
 from .table import CHECK, KEY, Row, Table
 
@@ -98,6 +105,7 @@ def study(
                 "options that hold functions, such as an optax optimizer. If they are the same, "
                 "pass trust_old_rows=True; if not, give the trial a new name, or a new table"
             )
+        trial = trial._replace(xrays=printed_xrays(trial.xrays))
         return trust_old_rows or stored == _trial_checksum(printed_checksum, old_method(), trial)
 
     def waiting() -> Iterator[tuple[Trial, Row]]:

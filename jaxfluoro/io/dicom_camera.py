@@ -16,6 +16,10 @@ World: TypeAlias = Literal["isocenter", "table", "volume"]
 # The tag that each angle stands for.
 _LINAC = {"gantry": "GantryAngle", "primary": "GantryAngle", "secondary": "GantryPitchAngle"}
 _CARM = {"primary": "PositionerPrimaryAngle", "secondary": "PositionerSecondaryAngle"}
+# The arguments of `Camera.within` by modality. A linac is checked against its isocenter, and a
+# radiograph's tube and detector are placed by hand. Any other modality is taken for a C-arm's.
+_CARM_LIMITS = (2, 10, 0.01)
+_LIMITS = {"RTIMAGE": (0.5, 2, 0.005)} | dict.fromkeys(("DX", "CR", "MG", "IO"), (5, 30, 0.03))
 
 
 def camera_of(frame: Frame, shape: tuple[int, int], given: Given, is_alone: bool) -> Camera | str:
@@ -27,6 +31,11 @@ def camera_of(frame: Frame, shape: tuple[int, int], given: Given, is_alone: bool
     if _is_linac(frame):
         return linac_camera(frame, shape, given)
     return carm_camera(frame, shape, given, is_alone)
+
+
+def limits_of(frame: Frame) -> tuple[float, float, float]:
+    """How well this modality's tags give the camera, as the arguments of `Camera.within`."""
+    return _LIMITS.get(frame.word("Modality"), _CARM_LIMITS)
 
 
 def origin_of(frame: Frame, given: Given) -> World:

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from ..geometry.camera import Camera
 from ..geometry.pose import Pose
+from ..registration.result import Result
 from .cells import read_text
 from .files import PathLike, decoding, existing, naming, replacing
 from .space import lps_from
@@ -17,6 +18,9 @@ from .text import read_rows, read_table
 from .transforms import read_transform, write_transform
 
 ITK_SUFFIXES = (".tfm", ".h5", ".mat")
+#: The formats that can hold several cameras.
+CAMERAS_SUFFIXES = (".json", ".npz")
+_LIMITS = ("degrees", "mm", "focal")
 
 
 def write_pose(path: PathLike, pose: Pose, **notes: Any) -> None:
@@ -69,7 +73,7 @@ def read_pose(path: PathLike, *, allow_failed: bool = False) -> Pose:
             value = json.loads(read_text(path))
             entries = value if isinstance(value, dict) else {"world_from_volume": value}
             matrix = np.array(entries["world_from_volume"], float)
-        _check_ok(entries.get("ok") in (None, True, "true"), allow_failed)
+        _check_ok(_is_ok(entries), allow_failed)
         matrix, lps = _square(matrix), _lps_from_space(entries)
         return _one_pose(lps @ matrix @ np.linalg.inv(lps) if matrix.shape == (4, 4) else matrix)
 
@@ -84,16 +88,19 @@ def write_camera(path: PathLike, camera: Camera) -> None:
 def read_camera(path: PathLike, shape: tuple[int, ...] | None = None) -> Camera:
     """Read a camera: JSON, a saved camera, a typed 3x4 matrix, or XMALab's size, K, R and t.
 
-    A bare matrix needs `shape`, the image's (rows, columns).
+    A bare matrix needs `shape`, the image's (rows, columns). The result of a registration to one
+    X-ray gives its refined camera; for more, see `read_cameras`.
     """
     path = existing(path)
     with naming(path):
-        if path.suffix.lower() == ".npz":
-            return load(path, Camera)
-        if path.suffix.lower() == ".json":
-            with decoding("JSON"):
-                value = json.loads(read_text(path))
-            return camera_from_json(value)
+        if path.suffix.lower() in CAMERAS_SUFFIXES:
+            cameras = read_cameras(path)
+            if len(cameras) > 1:
+                raise ValueError(
+                    f"the file holds {len(cameras)} cameras; use read_cameras(path), or write each "
+                    "to a file of its own with jaxfluoro register --write-camera"
+                )
+            return cameras[0]
         rows = list(read_rows(path).values())
         lengths, numbers = [len(row) for row in rows], np.concatenate(rows)
         if lengths[:7] == [2] + [3] * 6 and numbers.size == 23:
@@ -111,12 +118,51 @@ def read_camera(path: PathLike, shape: tuple[int, ...] | None = None) -> Camera:
         return Camera.from_matrix(numbers.reshape(3, 4), shape)
 
 
+def read_cameras(
+    path: PathLike, *, frame: int | None = None, allow_failed: bool = False
+) -> list[Camera]:
+    """Read a registration's refined cameras, one for each X-ray. They go with its pose.
+
+    Args:
+        path: The JSON of `jaxfluoro register` or `jaxfluoro track`, or a saved result. A camera's
+            own JSON or `.npz` gives that one.
+        frame: Which frame of a track to take. Other files hold only one instant.
+        allow_failed: Whether to take the cameras of a registration that was not ok.
+    """
+    path = existing(path)
+    with naming(path):
+        if path.suffix.lower() == ".npz":
+            stored = load(path, (Camera, Result))
+            if isinstance(stored, Camera):
+                return [stored]
+            if stored.status.ndim:
+                stored = _frame_of(dict(enumerate(stored)), frame)
+            cameras, is_ok = list(stored.cameras), bool(stored.ok)
+        else:
+            with decoding("JSON"):
+                value = json.loads(read_text(path))
+            if isinstance(value, list) and all(isinstance(row, dict) for row in value):
+                value = _frame_of({row["frame"]: row for row in value if "frame" in row}, frame)
+            if not isinstance(value, dict) or "pixel_from_world" in value or "ok" not in value:
+                return [camera_from_json(value)]
+            with decoding("a registration's JSON"):
+                entries = list(value.get("cameras", ()))
+            cameras, is_ok = list(map(camera_from_json, entries)), _is_ok(value)
+        if not cameras:
+            raise ValueError("the file holds a registration without its cameras; register again")
+        _check_ok(is_ok, allow_failed, "cameras")
+    return cameras
+
+
 def camera_to_json(camera: Camera) -> dict[str, Any]:
     """A camera as plain values."""
     if camera.matrix.ndim != 2:
         raise ValueError("this takes one camera, not a stack of them")
     matrix = np.asarray(camera.matrix, float).tolist()
-    return {"pixel_from_world": matrix, "shape": camera.shape, "parallel": camera.is_parallel}
+    entries = {"pixel_from_world": matrix, "shape": camera.shape, "parallel": camera.is_parallel}
+    if camera.limits is not None:
+        entries["within"] = dict(zip(_LIMITS, camera.limits, strict=True))
+    return entries
 
 
 def camera_from_json(value: Any) -> Camera:
@@ -124,14 +170,26 @@ def camera_from_json(value: Any) -> Camera:
     with decoding("a camera with 'pixel_from_world' and 'shape'"):
         matrix = np.array(value["pixel_from_world"], float).reshape(3, 4)
         shape = [int(size) for size in value["shape"]]
+    with decoding("a camera whose 'within' has 'degrees', 'mm' and 'focal'"):
+        limits = [float(value["within"][name]) if value.get("within") else 0 for name in _LIMITS]
     matrix = matrix @ np.linalg.inv(_lps_from_space(value))
     if not value.get("parallel"):
-        return Camera.from_matrix(matrix, shape)
+        return Camera.from_matrix(matrix, shape).within(*limits)
     # With the beam's direction as its last row, it passes the same checks as any other camera.
     cone = Camera.from_matrix([*matrix[:2], [*np.cross(*matrix[:2, :3]), 1]], shape)
     return Camera(
         cone.matrix.at[2].set(np.eye(4, dtype=np.float32)[3]), cone.shape, is_parallel=True
-    )
+    ).within(*limits)
+
+
+def _frame_of(frames: dict[int, Any], frame: int | None) -> Any:
+    if not frames:
+        raise ValueError("the file is a list, but neither a camera nor the frames of a track")
+    if frame is None and len(frames) > 1:
+        raise ValueError("the file holds cameras for several frames; choose one frame")
+    if frame is not None and frame not in frames:
+        raise ValueError(f"the file holds no cameras for frame {frame}")
+    return frames[min(frames) if frame is None else frame]
 
 
 def _one_pose(matrix: Any) -> Pose:
@@ -147,11 +205,15 @@ def _square(matrix: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
     return matrix
 
 
-def _check_ok(is_ok: bool, allow_failed: bool) -> None:
+def _is_ok(entries: dict[str, Any]) -> bool:
+    return entries.get("ok") in (None, True, "true")
+
+
+def _check_ok(is_ok: bool, allow_failed: bool, part: str = "pose") -> None:
     if not (is_ok or allow_failed):
         raise ValueError(
-            "the file holds a registration that failed (it is not ok); to take its pose anyway, "
-            "use read_pose(path, allow_failed=True), or --allow-failed"
+            f"the file holds a registration that failed (it is not ok); to take its {part} anyway, "
+            f"use read_{part}(path, allow_failed=True), or --allow-failed"
         )
 
 

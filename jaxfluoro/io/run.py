@@ -11,7 +11,7 @@ import numpy as np
 from ..geometry.camera import Camera
 from ..geometry.xray import Xray
 from .dicom import Frame, frames_of, is_dicom, read_header
-from .dicom_camera import camera_of, differ_in
+from .dicom_camera import camera_of, differ_in, limits_of
 from .dicom_pixels import mask_frames, pixels_of
 from .files import PathLike, naming
 from .given import Given
@@ -128,6 +128,8 @@ class Run(Sequence):  # With [Xray], a check of its type at run time would decod
             camera = camera_of(frame, (rows, columns), self._given, self._is_alone)
             if isinstance(camera, str):
                 return Xray(xray.image, None, xray.mask, camera)
+            if self._is_dicom and not is_note(note_of(frame)):
+                camera = camera.within(*limits_of(frame))
         elif not isinstance(camera, Camera):
             camera = self._camera = read_camera(camera, (rows, columns))
         return xray.with_camera(camera)

@@ -33,7 +33,7 @@ def read_xray(
 
     If the geometry is incomplete, `camera` is None, and its first use names what is missing. The
     arguments from `sdd` on supply or override single tags. One that cannot apply to the file is a
-    `ValueError`.
+    `ValueError`. A camera from DICOM tags has limits that suit the modality: see `Camera.within`.
 
     Args:
         path: The file.

@@ -3,6 +3,7 @@
 from .history import convergence
 from .images import drr, overlay, xray
 from .movie import animation
+from .plans import plan
 from .segmentation import path, signature, tissues
 from .spread import uncertainty
 
@@ -12,6 +13,7 @@ __all__ = [
     "drr",
     "overlay",
     "path",
+    "plan",
     "signature",
     "tissues",
     "uncertainty",

@@ -47,10 +47,14 @@ def overlay(
     title: str | None = None,
     color: str = "#ffb000",
 ) -> Any:
-    """Draw an X-ray under the edges of the volume's DRR at `pose`. When it is right, they agree."""
+    """Draw an X-ray under the edges of the volume's DRR at `pose`. When it is right, they agree.
+
+    If the camera has limits, a result's pose goes with `view.with_camera(result.cameras[i])`.
+    """
     from matplotlib.colors import to_rgb
 
-    camera = view.require_camera()
+    camera = view.require_camera().exact()  # Limits would only compile the same programs anew.
+    view = view.with_camera(camera)
     scale = min(_CANVASES[-1] / max(camera.shape), 2)
     shape = [max(2, round(scale * side)) for side in camera.shape]
     canvas = next(side for side in _CANVASES if side >= max(shape))

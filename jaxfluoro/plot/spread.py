@@ -6,11 +6,9 @@ import numpy as np
 
 from ..geometry.camera import Camera
 from ..geometry.checks import Numbers
+from ..registration.planning import RADIUS_95
 from ..registration.result import Result
 from .common import axes_or_new
-
-# The radius, in standard deviations, that holds 95% of a normal distribution in the plane.
-_95_PERCENT = 2.448
 
 
 def uncertainty(
@@ -34,7 +32,7 @@ def uncertainty(
     angles = np.linspace(0, 2 * np.pi, 100)
     outline = directions * np.sqrt(variances.clip(0)) @ np.stack([np.cos(angles), np.sin(angles)])
     ax = axes_or_new(ax)
-    ax.plot(*_95_PERCENT * outline, **style)
+    ax.plot(*RADIUS_95 * outline, **style)
     ax.set(xlabel="error across the beam (mm)", ylabel="error along the beam (mm)")
     ax.set_aspect("equal", adjustable="datalim")
     return ax

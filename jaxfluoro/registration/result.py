@@ -15,6 +15,7 @@ from ..geometry.camera import Camera
 from ..geometry.checks import Numbers, is_traced
 from ..geometry.linalg import matmul
 from ..geometry.pose import Pose
+from .planning import Projection, project_points
 
 
 class Status(enum.IntEnum):
@@ -131,6 +132,11 @@ class Result(eqx.Module):
     def target_error(self, points: Numbers) -> Float[Array, "*n"]:
         """The predicted root-mean-square error, in mm, at points [..., 3] of the volume."""
         return jnp.sqrt(jnp.trace(self.target_covariance(points), axis1=-2, axis2=-1))
+
+    def project(self, points: Numbers) -> Projection:
+        """Where each X-ray shows points [..., 3] of the volume, such as a plan, and how surely."""
+        world = self.pose.apply(points)
+        return project_points(world, self.center, self.cameras, self.view_covariances)
 
     def __len__(self) -> int:
         if not self.status.ndim:

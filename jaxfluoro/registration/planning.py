@@ -1,0 +1,67 @@
+"""Points of a registered volume in the X-rays, with their error."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ..geometry.camera import Camera
+from ..geometry.linalg import matmul, transform
+from ..geometry.pose import Pose
+
+#: The radius, in standard deviations, that holds 95% of a normal distribution in the plane.
+RADIUS_95 = 2.448
+
+
+class Projection(NamedTuple):
+    """Points in each view. One that lies behind a view's source is NaN there.
+
+    Attributes:
+        pixels: Their (column, row).
+        covariances: Of `pixels`, in square pixels.
+    """
+
+    pixels: Float[Array, "*points 2"]
+    covariances: Float[Array, "*points 2 2"]
+
+    def ellipses(self) -> tuple[Float[Array, "*points 2"], Float[Array, "*points"]]:
+        """The 95% ellipses: their (long, short) semi-axes in pixels, and the long one's angle.
+
+        The angle is in degrees, from growing columns towards growing rows.
+        """
+        across, both, down = (self.covariances[..., i, j] for i, j in ((0, 0), (0, 1), (1, 1)))
+        mean, excess = (across + down) / 2, jnp.hypot((across - down) / 2, both)
+        variances = jnp.maximum(jnp.stack([mean + excess, mean - excess], -1), 0)
+        angles = jnp.arctan2(2 * both, across - down) / 2
+        return RADIUS_95 * jnp.sqrt(variances), jnp.degrees(angles)
+
+
+@eqx.filter_jit
+def project_points(
+    points: Float[Array, "*n 3"],
+    center: Float[Array, "3"],
+    cameras: Sequence[Camera],
+    covariances: Float[Array, "views 6 6"] | None,
+) -> Projection:
+    """Project points of the cameras' world, and each view's covariance of a twist at `center`."""
+    if not cameras or covariances is None:
+        raise ValueError(
+            "this result has no cameras, since an earlier release saved it. Register again, or "
+            "use camera.project(result.pose.apply(points)) for the pixels alone"
+        )
+
+    def in_view(camera: Camera, covariance: Float[Array, "6 6"]) -> tuple[Array, Array]:
+        slopes = jax.jacfwd(lambda twist: camera.project(Pose.exp(twist, center).apply(points)))(
+            jnp.zeros(6, jnp.float32)
+        )
+        in_front = transform(camera.matrix, points)[..., 2:] > 0
+        return (
+            jnp.where(in_front, camera.project(points), jnp.nan),
+            jnp.where(in_front[..., None], matmul(matmul(slopes, covariance), slopes.mT), jnp.nan),
+        )
+
+    views = [in_view(*view) for view in zip(cameras, covariances, strict=True)]
+    return Projection(*(jnp.stack(parts) for parts in zip(*views, strict=True)))

@@ -15,6 +15,7 @@ import numpy as np
 from .. import io
 from ..geometry.pose import Pose
 from ..geometry.volume import Volume
+from ..io.poses import camera_to_json
 from ..registration.result import Result
 from .outputs import check_outputs as check_outputs
 from .outputs import check_suffix as check_suffix
@@ -22,6 +23,7 @@ from .views import add_camera as add_camera
 from .views import add_xrays as add_xrays
 from .views import camera_from as camera_from
 from .views import runs_from as runs_from
+from .views import with_limits as with_limits
 from .views import xrays_from as xrays_from
 
 #: The formats that a figure can be written in.
@@ -142,6 +144,11 @@ def notes_of(result: Result) -> dict[str, Any]:
     """What a pose's JSON says of the registration that found it."""
     notes: dict[str, Any] = {"ok": bool(result.ok), "message": result.message}
     for name in ("score", "center", "covariance"):
-        values = np.asarray(getattr(result, name), float)
-        notes[name] = values.tolist() if np.isfinite(values).all() else None  # JSON has no NaN.
-    return notes
+        notes[name] = plain(getattr(result, name))
+    return notes | {"cameras": [camera_to_json(camera) for camera in result.cameras]}
+
+
+def plain(array: Any) -> Any:
+    """An array as lists for JSON, or None if it is not finite, since JSON has no NaN."""
+    values = np.asarray(array, float)
+    return values.tolist() if np.isfinite(values).all() else None

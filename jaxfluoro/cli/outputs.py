@@ -17,12 +17,12 @@ def check_outputs(arguments: argparse.Namespace, *names: str) -> None:
         for path in (value if isinstance(value, list) else [value])
         if isinstance(path, Path)
     ]
-    for name, path in paths:
+    for index, (name, path) in enumerate(paths):
         if name not in names:
             continue
         advice = f"give --{name.replace('_', '-')} another name"
-        for option, other in paths:
-            if option != name and is_same_file(path, other):
+        for option, other in paths[:index] + paths[index + 1 :]:
+            if is_same_file(path, other):
                 raise ValueError(f"{path} would be overwritten; {advice}")
             if option not in names and is_part_of(path, other):
                 harm = "would be overwritten, and is" if path.expanduser().exists() else "would be"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import io, plot
+from ..geometry.landmarks import Landmarks
 from ..geometry.pose import Pose
 from ..geometry.xray import Xray
 from ..io.given import Given
@@ -21,7 +22,9 @@ from ..registration.register import register
 from ..registration.result import Result
 from ..registration.search import Search
 from . import common
+from .landmarks import add_landmarks, landmarks_from
 from .method import add_method, method_from
+from .plans import add_plan, draw_plan, notes_on, plan_from
 from .views import reading_from
 
 # The header's angles are right to within how the patient lies, but the table may be anywhere.
@@ -33,12 +36,14 @@ def add_commands(subparsers: Any) -> None:
     about = "find where a volume sits in one or more X-rays"
     parser = common.add_command(subparsers, "register", about, run)
     common.add_volume(parser)
-    common.add_xrays(parser)
+    common.add_xrays(parser, refines=True)
     add = parser.add_argument
     add("-o", "--output", type=Path, default=Path("pose.json"), help="default: pose.json")
     add("--overlay", type=Path, default=Path("overlay.png"), help="default: overlay.png")
     add("--transform", type=Path, metavar="FILE", help="also write an ITK .tfm, .h5 or .mat")
-    common.add_pose(parser, "the start (default: from the header, else anywhere)")
+    about = "also write the refined camera to a .json of its own; once for each X-ray"
+    add("--write-camera", type=Path, action="append", metavar="FILE", help=about)
+    common.add_pose(parser, "the start (default: from landmarks, the header, or anywhere)")
     search = parser.add_mutually_exclusive_group().add_argument
     search(
         "--search",
@@ -49,36 +54,49 @@ def add_commands(subparsers: Any) -> None:
     )
     search("--no-search", action="store_true", help="only refine the start")
     add("--labels", type=int, nargs="+", help="register only these labels of --label-map")
+    add_landmarks(parser)
+    add_plan(parser)
     add_method(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Register and write. The exit status is 1 if the pose cannot be trusted."""
-    common.check_outputs(arguments, "output", "overlay", "transform")
-    common.check_suffix(arguments.output, ".json")
+    common.check_outputs(arguments, "output", "overlay", "transform", "write_camera")
+    camera_files = arguments.write_camera or []
+    if len(camera_files) not in (0, len(arguments.xrays)):
+        raise ValueError(f"give --write-camera once for each of the {len(arguments.xrays)} X-rays")
+    for path in (arguments.output, *camera_files):
+        common.check_suffix(path, ".json")
     common.check_suffix(arguments.overlay, *common.FIGURE_SUFFIXES)
     common.check_suffix(arguments.transform, *ITK_SUFFIXES)
     start, xrays = common.pose_from(arguments), common.xrays_from(arguments)
     for path, xray in zip(arguments.xrays, xrays, strict=True):
         if xray.camera is None:
             raise ValueError(f"{path}: the X-ray has no camera: {xray.missing}")
+    landmarks, plan = landmarks_from(arguments), plan_from(arguments)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(_load_drawing)
         ready = prepare(common.volume_from(arguments), arguments.labels)
         # An overlay that is thrown away gets its programs ready beside the registration.
         pool.submit(contextvars.copy_context().run, _draw, ready, xrays, Pose.identity(), True)
-        result = _register(arguments, ready, xrays, start)
+        result = _register(arguments, ready, xrays, start, landmarks)
 
-    io.write_pose(arguments.output, result.pose, **common.notes_of(result))
-    write_figure(arguments.overlay, _draw(ready, xrays, result.pose, bool(result.ok)))
+    io.write_pose(
+        arguments.output, result.pose, **common.notes_of(result), **notes_on(plan, result)
+    )
+    xrays = [xray.with_camera(camera) for xray, camera in zip(xrays, result.cameras, strict=True)]
+    figure = _draw(ready, xrays, result.pose, bool(result.ok))
+    draw_plan(plan, result, figure.axes)
+    write_figure(arguments.overlay, figure)
     if not result.ok:
         common.say("error", f"{result.message}. {arguments.overlay} shows the best pose found")
         return 1
     if arguments.transform is not None:
         io.write_pose(arguments.transform, result.pose)
-    written = (
-        str(path) for path in (arguments.output, arguments.overlay, arguments.transform) if path
-    )
+    for path, camera in zip(camera_files, result.cameras, strict=False):
+        io.write_camera(path, camera)
+    paths = arguments.output, arguments.overlay, arguments.transform, *camera_files
+    written = (str(path) for path in paths if path)
     print(f"Registered with a score of {float(result.score):.2f}. Wrote {', '.join(written)}")
     return 0
 
@@ -98,14 +116,27 @@ def _draw(ready: Prepared, xrays: list[Xray], pose: Pose, ok: bool) -> Any:
 
 
 def _register(
-    arguments: argparse.Namespace, ready: Prepared, xrays: list[Xray], start: Pose | None
+    arguments: argparse.Namespace,
+    ready: Prepared,
+    xrays: list[Xray],
+    start: Pose | None,
+    landmarks: Landmarks | None,
 ) -> Result:
     find = functools.partial(register, ready, xrays, **method_from(arguments, ready, xrays))
-    is_guessed = start is None and "camera" not in reading_from(arguments)[0]
+    if landmarks is not None:
+        find = functools.partial(find, landmarks=landmarks)
+    has_start = start is not None or (landmarks is not None and landmarks.fix_a_pose)
+    if landmarks is not None and not has_start:
+        common.say(
+            "warning",
+            "the landmarks give no start: that takes three points in two views, or four in one, "
+            "that are not on one line",
+        )
+    is_guessed = not has_start and "camera" not in reading_from(arguments)[0]
     if is_guessed:
         start = _header_start(arguments, ready, xrays[0])
-    if start is None and (arguments.no_search or arguments.search):
-        raise ValueError("--search and --no-search are about a start; give one with --pose")
+    if not (has_start or is_guessed) and (arguments.no_search or arguments.search):
+        raise ValueError("--search and --no-search are about a start; give --pose or --landmarks")
     if arguments.no_search or arguments.search:
         search = None if arguments.no_search else Search(*arguments.search)
         return find(start, search=search)

@@ -37,7 +37,7 @@ def add_commands(subparsers: Any) -> None:
 def _add(subparsers: Any, name: str, about: str, run: Any) -> argparse.ArgumentParser:
     parser = common.add_command(subparsers, name, about, run)
     common.add_volume(parser)
-    common.add_xrays(parser)
+    common.add_xrays(parser, refines=True)
     common.add_pose(parser, "the start (default: anywhere)")
     parser.add_argument(
         "-o", "--output", type=Path, default=Path("poses.json"), help="default: poses.json"
@@ -57,7 +57,7 @@ def _track(arguments: argparse.Namespace) -> int:
 
         def frames() -> Iterator[Any]:
             for frame in zip(*runs, strict=True):
-                yield frame
+                yield common.with_limits(arguments, frame)
                 bar.update()
 
         results = track(ready, frames(), start, **options)

@@ -2,7 +2,7 @@
 
 import argparse
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..io.dicom_camera import differ_in
 from ..io.files import existing, naming
 from ..io.given import Given
 from ..io.pixels import ENCODINGS
+from ..io.poses import CAMERAS_SUFFIXES
 from ..io.run import Run, frames_in
 
 _CARM = ("sdd", "sod", "spacing", "primary", "secondary", "isocenter")
@@ -22,8 +23,13 @@ _CARM = ("sdd", "sod", "spacing", "primary", "secondary", "isocenter")
 _HEADER = "header"
 
 
-def add_xrays(parser: argparse.ArgumentParser, nargs: str | int = "+") -> None:
-    """Add the positional XRAY files, and the options for their pixels and cameras."""
+def add_xrays(
+    parser: argparse.ArgumentParser, nargs: str | int = "+", refines: bool = False
+) -> None:
+    """Add the positional XRAY files, and the options for their pixels and cameras.
+
+    A command that `refines` cameras takes their limits too.
+    """
     parser.add_argument(
         "xrays", type=Path, nargs=nargs, metavar="xray", help="DICOM, PNG, JPEG or TIFF"
     )
@@ -40,7 +46,18 @@ def add_xrays(parser: argparse.ArgumentParser, nargs: str | int = "+") -> None:
 
         group.add_argument(flag, type=parse, action="append", **options)
 
-    add("--camera", type=Path, metavar="FILE", help="a camera file, in place of the header's")
+    about = "a camera file or an earlier registration's JSON, in place of the header's"
+    add("--camera", type=Path, metavar="FILE", help=about)
+    parser.set_defaults(within=None)
+    if refines:
+        add(
+            "--within",
+            type=float,
+            nargs=3,
+            metavar=("DEGREES", "MM", "FOCAL"),
+            help="how far the camera may be off, such as 2 10 0.01; 0 0 0 is exact (default: by "
+            "modality for a header's, and as a camera file says)",
+        )
     add("--frame", type=int, help="of a run, from 0; track follows all that are given, in each run")
     add(
         "--mask-frame",
@@ -69,7 +86,19 @@ def xrays_from(arguments: argparse.Namespace) -> list[Xray]:
         xrays.append(io.read_xray(path, frame=None if frame == _HEADER else frame, **options))
         if xrays[-1].camera is None and set(options) & set(Given._fields):
             raise ValueError(f"{path}: the X-ray has no camera: {xrays[-1].missing}")
-    return xrays
+    return with_limits(arguments, xrays)
+
+
+def with_limits(arguments: argparse.Namespace, xrays: Sequence[Xray]) -> list[Xray]:
+    """One X-ray of each file, with the limits of `--within` on its camera."""
+    limited = []
+    for xray, limits in zip(xrays, _for_each(arguments, "within"), strict=True):
+        if limits and _HEADER in limits and limits != [_HEADER] * 3:
+            raise ValueError(f"--within takes three numbers, or '{_HEADER}' three times")
+        if xray.camera is not None and limits and _HEADER not in limits:
+            xray = xray.with_camera(xray.camera.within(*limits))
+        limited.append(xray)
+    return limited
 
 
 def runs_from(arguments: argparse.Namespace) -> list[Run]:
@@ -94,6 +123,9 @@ def reading_from(arguments: argparse.Namespace) -> list[dict[str, Any]]:
     for name in ("primary", "secondary", "gantry"):
         if len(reading) > 1 and name in reading[0] and len(getattr(arguments, name)) == 1:
             _check_shared_angle(arguments.xrays, name)
+    for view, options in enumerate(reading):
+        if "camera" in options and options["camera"].suffix.lower() in CAMERAS_SUFFIXES:
+            options["camera"] = _stored_camera(arguments, options["camera"], view)
     return reading
 
 
@@ -118,6 +150,22 @@ def camera_from(arguments: argparse.Namespace, volume: Volume, pose: Pose | None
     center = volume.center if pose is None else pose.apply(volume.center)
     usual = {"sdd": 1100, "sod": 750, "spacing": 300 / max(*shape, 1), "isocenter": center}
     return Camera.carm(shape=shape, **(usual | given))
+
+
+def _stored_camera(arguments: argparse.Namespace, path: Path, view: int) -> Camera:
+    """A file's one camera or, of a registration's several, that in this X-ray's place."""
+    frames = set(arguments.frame or ()) - {_HEADER}
+    cameras = io.read_cameras(
+        path,
+        frame=frames.pop() if len(frames) == 1 else None,
+        allow_failed=getattr(arguments, "allow_failed", False),
+    )
+    if len(cameras) not in (1, len(arguments.xrays)):
+        raise ValueError(
+            f"{path} holds {len(cameras)} cameras for {len(arguments.xrays)} X-rays; give the same "
+            "X-rays in their order, or write each camera with jaxfluoro register --write-camera"
+        )
+    return cameras[view % len(cameras)]
 
 
 def _add_carm(add: Any, sdd: str, sod: str, spacing: str, angle: str, isocenter: str) -> None:

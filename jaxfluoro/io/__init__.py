@@ -5,8 +5,12 @@ from .files import replacing as replacing
 from .images import write_image as write_image
 from .images import write_maps as write_maps
 from .images import write_volume as write_volume
+from .landmarks import read_clicks as read_clicks
+from .landmarks import read_landmarks as read_landmarks
+from .points import read_plan as read_plan
 from .points import read_points as read_points
 from .poses import read_camera as read_camera
+from .poses import read_cameras as read_cameras
 from .poses import read_pose as read_pose
 from .poses import write_camera as write_camera
 from .poses import write_pose as write_pose

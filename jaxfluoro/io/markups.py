@@ -18,12 +18,24 @@ _FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 _FCSV_PLACED = "2"
 
 
+class Listed(NamedTuple):
+    """The points of a file in order, with NaN for one that it leaves open.
+
+    A point without a label has "". `lines` lists the first of each two points that end a line.
+    """
+
+    labels: list[str]
+    values: Float[np.ndarray, "n d"]
+    lines: tuple[int, ...] = ()
+
+
 class _Point(NamedTuple):
     """A control point in the file's own space. One that was never placed has no position."""
 
     label: str
     position: list[float] | None
     space: str | None
+    starts_line: bool = False
 
 
 def is_markups(name: str, text: str) -> bool:
@@ -34,11 +46,23 @@ def is_markups(name: str, text: str) -> bool:
 
 def parse_markups(text: str, space: str | None = None) -> Float[np.ndarray, "n 3"]:
     """The placed points in LPS mm. `space` is for a file that declares none."""
+    listed = list_markups(text, space)
+    is_open = np.isnan(listed.values[:, 0])
+    if is_open.all():
+        raise ValueError("the Slicer markups hold no placed points")
+    if unplaced := [listed.labels[index] for index in np.flatnonzero(is_open)]:
+        warnings.warn(f"points that were never placed are left out: {unplaced}", stacklevel=3)
+    return listed.values[~is_open]
+
+
+def list_markups(text: str, space: str | None = None) -> Listed:
+    """All control points in LPS mm, placed or not."""
     points, placed = _json_points(text) if _is_json(text) else _fcsv_points(text), []
     for point in points:
         if point.space is not None and space is not None:
             raise ValueError(f"the file declares its space ({point.space}), so it takes no space=")
         if point.position is None:
+            placed.append(np.full(3, np.nan))
             continue
         if len(point.position) != 3 or not np.isfinite(point.position).all():
             raise ValueError(f"the position of {point.label!r} is not three finite numbers")
@@ -48,11 +72,8 @@ def parse_markups(text: str, space: str | None = None) -> Float[np.ndarray, "n 3
                 "say which it is with read_points(path, space='LPS') or space='RAS'"
             )
         placed.append(lps_from(declared)[:3, :3] @ point.position)
-    if not placed:
-        raise ValueError("the Slicer markups hold no placed points")
-    if unplaced := [point.label for point in points if point.position is None]:
-        warnings.warn(f"points that were never placed are left out: {unplaced}", stacklevel=3)
-    return np.array(placed)
+    lines = tuple(index for index, point in enumerate(points) if point.starts_line)
+    return Listed([point.label for point in points], np.reshape(placed, (-1, 3)), lines)
 
 
 def _is_json(text: str) -> bool:
@@ -66,10 +87,13 @@ def _json_points(text: str) -> list[_Point]:
             # A unit is its symbol, or a coded entry such as ["um", "UCUM", "micrometer"].
             unit = np.ravel(markup.get("coordinateUnits", "mm"))[0]
             space = f"{markup.get('coordinateSystem', 'LPS')} {unit}"
-            for number, point in enumerate(markup.get("controlPoints", []), 1):
+            controls = markup.get("controlPoints", [])
+            is_line = markup.get("type") == "Line" and len(controls) == 2
+            for number, point in enumerate(controls, 1):
                 status = point.get("positionStatus", "defined" if "position" in point else "")
                 position = [float(x) for x in point["position"]] if status == "defined" else None
-                points.append(_Point(str(point.get("label", number)), position, space))
+                label = str(point.get("label", number))
+                points.append(_Point(label, position, space, is_line and number == 1))
     return points
 
 

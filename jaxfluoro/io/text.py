@@ -54,15 +54,21 @@ def read_rows(path: PathLike) -> dict[int, list[float]]:
         return to_numbers({number: row for number, row in rows.items() if row})
 
 
-def parse_table(
-    text: str, names: Sequence[str]
-) -> tuple[Float[np.ndarray, "rows columns"], Header | None]:
-    """The table of `read_table`, and the header that placed its columns, if one did."""
-    lines = _without_summaries(split_lines(text))
+def header_of(lines: list[Line], names: Sequence[str]) -> tuple[Header | None, int]:
+    """The header that names these columns, if there is one, and the first row's count of cells."""
     # A title may hold a few numbers, such as a date, but not as many as a row.
     above = list(itertools.takewhile(lambda line: len(numeric_cells(line)) < len(names), lines))
     width = sum(len(line.cells) for line in lines[len(above) :][:1])
-    if header := find_header(above, names, width):
+    return find_header(above, names, width), width
+
+
+def parse_table(
+    text: str, names: Sequence[str]
+) -> tuple[Float[np.ndarray, "rows columns"], Header | None, list[Line]]:
+    """The table of `read_table`, the header that placed its columns if one did, and its lines."""
+    lines = _without_summaries(split_lines(text))
+    header, width = header_of(lines, names)
+    if header:
         body = [line for line in lines if line.number > header.line.number]
         for line in body:
             later = None if numeric_cells(line) else find_header([line], names, width)
@@ -80,7 +86,7 @@ def parse_table(
         raise ValueError(
             f"line {max(rows)} is the sum of the rows above; delete it, or name it Total"
         )
-    return table, header
+    return table, header, [line for line in lines if line.number in rows]
 
 
 def _without_summaries(lines: list[Line]) -> list[Line]:

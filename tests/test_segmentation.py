@@ -119,7 +119,7 @@ def test_unlearned_values_and_views_are_reported(learned):
 
 def test_a_cropped_camera_finds_its_place():
     window = jax.jit(find_window, static_argnums=2)(
-        CAMERA, LARGE.crop((10, 30), (20, 40)), (20, 40)
+        CAMERA, LARGE.within().crop((10, 30), (20, 40)), (20, 40)
     )
     np.testing.assert_allclose(window, [[4.75, 14.75], [0.5, 0.5]], atol=1e-3)
 

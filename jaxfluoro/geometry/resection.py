@@ -53,7 +53,8 @@ def start_from(landmarks: Landmarks, cameras: Sequence[Camera]) -> Pose:
     """The pose that takes the landmarks' points nearest to their clicks.
 
     It means something only if `landmarks.fix_a_pose`. One parallel beam shows no depth, so the
-    points' centroid keeps its own. The pose has no derivative.
+    points' centroid keeps its own. In one view, coplanar points fit about as well when tilted the
+    other way, and noisy clicks may favor that pose. The pose has no derivative.
     """
     landmarks, cameras = jax.lax.stop_gradient((landmarks, cameras))
     matrices = stacked_matrices(cameras, len(landmarks.pixels))

@@ -3,7 +3,7 @@
 import functools
 import importlib.util
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -57,6 +57,27 @@ def stored(name: str) -> list[Case]:
         )
         for number, images in enumerate(arrays["images"])
     ]
+
+
+@functools.cache
+def nominal(name: str) -> list[list[jf.Xray]]:
+    """Each stored case's X-rays with the cameras that a header would give, and their limits."""
+    matrices = np.load(data_path(f"../cases/{name}.npz"))["nominal"]
+    return [
+        [
+            xray.with_camera(jf.Camera.from_matrix(matrix, (256, 256)).within(2, 10, 0.01))
+            for xray, matrix in zip(case.xrays, pair, strict=True)
+        ]
+        for case, pair in zip(load(name)[1], matrices, strict=True)
+    ]
+
+
+def triangulated_error(
+    result: jf.Result, cameras: list[jf.Camera], points: Any, places: Any
+) -> float:
+    """The mean mm by which points of the CT are missed, when found from their true pixels."""
+    found = jf.triangulate(result.cameras, np.stack([camera.project(places) for camera in cameras]))
+    return float(np.linalg.norm(result.pose.inverse().apply(found) - points, axis=1).mean())
 
 
 def photograph(

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .devices import in_turn
 from .geometry.checks import is_traced
@@ -44,6 +45,32 @@ def repeat(
         state, output, goes_on = body(state)
         if not goes_on:
             return state, output
+
+
+def retry(
+    attempt: Callable[[Any, Output | None], Output],
+    merge: Callable[[Any, Output, Output], tuple[Output, Any]],
+    *,
+    traced: bool,
+) -> Output:
+    """Make attempts, numbered from 0, for as long as `merge` says to go on.
+
+    Args:
+        attempt: Takes its number, and what has been kept. That is None or zeros for the first.
+        merge: Takes the number, what has been kept (at first, the first attempt) and the new
+            attempt. Returns what to keep, and whether to go on.
+        traced: Whether to make one loop of it, in which `attempt` is compiled once.
+    """
+
+    def body(state: Any) -> tuple[Any, None, Any]:
+        number, kept = state
+        new = attempt(number, kept)
+        kept, goes_on = merge(number, choose(number == 0, lambda: new, lambda: kept), new)
+        return (number + 1, kept), None, goes_on
+
+    first = np.int32(0)
+    blank = jax.eval_shape(lambda: attempt(first, None)) if traced else None
+    return repeat(body, (first, jax.tree.map(jnp.zeros_like, blank)), traced=traced)[0][1]
 
 
 def choose(condition: Any, if_true: Callable[[], Output], if_false: Callable[[], Output]) -> Output:

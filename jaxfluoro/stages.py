@@ -57,7 +57,7 @@ def _stage(function: Function, is_heavy: bool) -> Function:
         leaves, structure = jax.tree.flatten(arguments)
         arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
         settings = structure, tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves)
-        if is_traced(arrays) or is_traced(_probe()):
+        if is_traced(arrays) or is_tracing():
             return nested(arrays, settings)
         runner = RUNNER.get()
         return runner(nested, is_heavy, arrays, settings) if runner else alone()(arrays, settings)
@@ -65,7 +65,11 @@ def _stage(function: Function, is_heavy: bool) -> Function:
     return call  # pyright: ignore[reportReturnType]
 
 
+def is_tracing() -> bool:
+    """Whether this runs under a user's jit. Every stage is then traced, even one of constants."""
+    return is_traced(_probe())
+
+
 @jax.jit
 def _probe() -> float:
-    """Under a user's jit even this is traced, though all arguments may be constants."""
     return 0.0

@@ -90,12 +90,14 @@ def study(
         The rows of these trials, as dicts that `pandas.DataFrame` takes.
     """
     step, table = chunk_length(mesh, size), Table(path, mesh)
-    ready = prepare(volume, options.pop("labels", None))
+    labels = options.pop("labels", None)
+    ready = prepare(volume, labels)
     region = checked_region(options.get("target"), options.get("radius"))
     options["target"], options["radius"] = region
     method, names = checksum((ready.volume.with_labels(None), options)), {}
     old_method = functools.cache(lambda: printed_checksum((printed_volume(ready), options)))
-    job = checked_job(ready, **{name: one for name, one in options.items() if name != "search"})
+    settings = {name: one for name, one in options.items() if name != "search"}
+    job = checked_job(ready if labels is None else volume, labels=labels, **settings)
     shared = replicate((job, options.get("search", DEFAULT_SEARCH)), mesh)
 
     def is_old_row_of(trial: Trial, stored: str) -> bool:

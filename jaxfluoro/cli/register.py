@@ -76,10 +76,11 @@ def run(arguments: argparse.Namespace) -> int:
     landmarks, plan = landmarks_from(arguments), plan_from(arguments)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(_load_drawing)
-        ready = prepare(common.volume_from(arguments), arguments.labels)
+        whole = prepare(common.volume_from(arguments))
+        ready = prepare(whole, arguments.labels)
         # An overlay that is thrown away gets its programs ready beside the registration.
         pool.submit(contextvars.copy_context().run, _draw, ready, xrays, Pose.identity(), True)
-        result = _register(arguments, ready, xrays, start, landmarks)
+        result = _register(arguments, whole, ready, xrays, start, landmarks)
 
     io.write_pose(
         arguments.output, result.pose, **common.notes_of(result), **notes_on(plan, result)
@@ -97,7 +98,8 @@ def run(arguments: argparse.Namespace) -> int:
         io.write_camera(path, camera)
     paths = arguments.output, arguments.overlay, arguments.transform, *camera_files
     written = (str(path) for path in paths if path)
-    print(f"Registered with a score of {float(result.score):.2f}. Wrote {', '.join(written)}")
+    score = f"a score of {float(result.score):.2f}"
+    print(f"Registered with {score} and a {result.error_in_words()}. Wrote {', '.join(written)}")
     return 0
 
 
@@ -117,14 +119,14 @@ def _draw(ready: Prepared, xrays: list[Xray], pose: Pose, ok: bool) -> Any:
 
 def _register(
     arguments: argparse.Namespace,
+    whole: Prepared,
     ready: Prepared,
     xrays: list[Xray],
     start: Pose | None,
     landmarks: Landmarks | None,
 ) -> Result:
-    find = functools.partial(register, ready, xrays, **method_from(arguments, ready, xrays))
-    if landmarks is not None:
-        find = functools.partial(find, landmarks=landmarks)
+    options = method_from(arguments, ready, xrays) | {"labels": arguments.labels}
+    find = functools.partial(register, whole, xrays, landmarks=landmarks, **options)
     has_start = start is not None or (landmarks is not None and landmarks.fix_a_pose)
     if landmarks is not None and not has_start:
         common.say(

@@ -50,8 +50,8 @@ def _track(arguments: argparse.Namespace) -> int:
     runs = common.runs_from(arguments)
     if len({len(run) for run in runs}) > 1:
         raise ValueError(f"the runs differ in length: {[len(run) for run in runs]} frames")
-    ready = prepare(common.volume_from(arguments), arguments.labels)
-    options = method_from(arguments, ready, []) | _search(arguments)
+    ready = prepare(common.volume_from(arguments))
+    options = method_from(arguments, ready, []) | _search(arguments) | {"labels": arguments.labels}
     start, numbers = common.pose_from(arguments), arguments.frame or range(len(runs[0]))
     with progress_bar(len(numbers), len(numbers) > 1) as bar:
 

@@ -196,7 +196,7 @@ class Camera(eqx.Module):
         matrix = self.normalized
         last = np.array([0, 0, 1], np.float32)
         if self.is_parallel:
-            inverse = invert(matrix[:, :3].at[2].set(self.direction))
+            inverse = invert(jnp.asarray(matrix)[:, :3].at[2].set(self.direction))
             corner = -apply(inverse[:, :2], matrix[:2, 3])
             return inverse.at[:, 2].set(corner), self.direction[:, None] * last
         inverse = invert(matrix[:, :3])

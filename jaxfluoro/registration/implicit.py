@@ -15,9 +15,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..geometry.linalg import apply
-from ..geometry.pose import Pose
 from ..projection.pyramid import VolumePyramid
-from .refine import Scene
+from .refine import Scene, Values
 from .solvers.gauss_newton import damped
 from .terms.objective import AbstractObjective
 
@@ -32,14 +31,14 @@ def optimum(
     objective: AbstractObjective,
     volume: VolumePyramid,
     scene: Scene,
-    pose: Pose,
-) -> Pose:
+    pose: Values,
+) -> Values:
     """`pose`, which minimizes the objective, as a function of that and of the scene's `images`."""
     return pose
 
 
 @optimum.def_jvp
-def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Pose, Pose]:
+def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Values, Values]:
     if not primals[1].needs.smooth:
         raise NotImplementedError(
             "register has no derivative with this objective: discrete histograms and Eq. 8 have "
@@ -54,9 +53,9 @@ def _pose_change(
     objective: AbstractObjective,
     volume: VolumePyramid,
     scene: Scene,
-    pose: Pose,
+    pose: Values,
     *changes: Any,
-) -> Pose:
+) -> Values:
     def gradient(images: Any, objective: Any, step: Float[Array, " size"]) -> Float[Array, " size"]:
         views = dataclasses.replace(scene.views, image=images)
         problem = scene._replace(views=views).problem(volume, objective)

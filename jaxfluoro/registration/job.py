@@ -8,7 +8,9 @@ import equinox as eqx
 from jaxtyping import Array, Float
 
 from ..derivatives import not_differentiable
+from ..geometry.camera import Camera
 from ..geometry.checks import Numbers, checked, is_traced
+from ..geometry.landmarks import Landmarks
 from ..geometry.pose import Pose
 from ..geometry.volume import LabelChoice, Volume
 from ..geometry.xray import Xray
@@ -16,9 +18,10 @@ from ..projection.prepared import Prepared, prepare
 from ..projection.pyramid import VolumePyramid
 from ..projection.render import checked_view
 from .pyramid import COARSE, STANDARD, canvas_for
-from .refine import Scene, scene_at
+from .refine import Scene, Values, scene_at
 from .region import Region, region_of
 from .solvers import AbstractSolver, default_solver
+from .terms.clicks import ClicksTerm
 from .terms.correlation import LocalNCC
 from .terms.objective import AbstractObjective
 
@@ -27,7 +30,8 @@ DEFAULT_OBJECTIVE = LocalNCC()
 _MOST_PIXELS = 2048
 _ONLY_BY = (
     "a registration has derivatives by the X-rays' pixels and the objective's parameters, but not "
-    "by the volume, the cameras, the target or the radius; wrap those in jax.lax.stop_gradient"
+    "by the volume, the cameras, the landmarks, the target or the radius; wrap those in "
+    "jax.lax.stop_gradient"
 )
 
 
@@ -40,6 +44,8 @@ class Job(NamedTuple):
         objective: What is minimized.
         solver: How.
         resolution: The most pixels along a side, or None to follow the data.
+        whole: The whole volume, if labels or a radius choose a part of it.
+        landmarks: If there are any.
     """
 
     volume: VolumePyramid
@@ -47,14 +53,17 @@ class Job(NamedTuple):
     objective: AbstractObjective
     solver: AbstractSolver
     resolution: int | None
+    whole: VolumePyramid | None = None
+    landmarks: Landmarks | None = None
 
     def canvas_for(self, xrays: Sequence[Xray]) -> int:
         """The side of the canvas on which the pyramid ends, unless the data hold finer detail."""
         return canvas_for(xrays, min(self.resolution or STANDARD, STANDARD))
 
-    def scene(self, xrays: Sequence[Xray], pose: Pose, canvas: int) -> Scene:
-        """The X-rays about the region at a pose."""
-        return scene_at(self.volume.outline, xrays, self.region, pose, canvas)
+    def scene(self, xrays: Sequence[Xray], values: Values, canvas: int) -> Scene:
+        """The X-rays about the region at these values."""
+        scene = scene_at(self.volume.outline, xrays, self.region, values, canvas)
+        return scene._replace(clicks=self.landmarks and ClicksTerm.of(self.landmarks))
 
 
 def checked_job(
@@ -74,9 +83,25 @@ def checked_job(
     target, radius = checked_region(target, radius)
     ready = prepare(volume, labels)
     objective.check(ready)
-    pyramid, target, radius = not_differentiable((ready.pyramid, target, radius), _ONLY_BY)
+    whole = ready if labels is None else prepare(volume)
+    parts = ready.pyramid, None if labels is None and radius is None else whole.pyramid
+    (pyramid, whole), target, radius = not_differentiable((parts, target, radius), _ONLY_BY)
     region = region_of(pyramid.outline, target, radius)
-    return Job(pyramid, region, objective, solver, resolution or objective.needs.finest)
+    return Job(pyramid, region, objective, solver, resolution or objective.needs.finest, whole)
+
+
+def with_landmarks(job: Job, landmarks: Landmarks | None, xrays: Sequence[Xray]) -> Job:
+    """The job with landmarks, after checking that they suit the X-rays."""
+    if landmarks is None:
+        return job
+    if not isinstance(landmarks, Landmarks):
+        raise TypeError("wrap the points and their pixels in jf.Landmarks(points, pixels)")
+    if landmarks.pixels.ndim != 3 or len(landmarks.pixels) != len(xrays):
+        raise ValueError(
+            f"{len(xrays)} X-rays need landmarks whose pixels have the shape ({len(xrays)}, n, 2), "
+            f"not {landmarks.pixels.shape}; use NaN where a view lacks a point"
+        )
+    return job._replace(landmarks=not_differentiable(landmarks, _ONLY_BY))
 
 
 def checked_xrays(
@@ -98,9 +123,19 @@ def checked_xrays(
 
 def with_fixed_cameras(xrays: Sequence[Xray]) -> list[Xray]:
     """The X-rays, but a derivative by their cameras is refused."""
-    fixed = (not_differentiable(xray.require_camera(), _ONLY_BY) for xray in xrays)
-    pairs = zip(xrays, fixed, strict=True)
-    return [eqx.tree_at(lambda xray: xray.camera, *pair) for pair in pairs]
+    return with_cameras(xrays, not_differentiable(cameras_of(xrays), _ONLY_BY))
+
+
+def cameras_of(xrays: Sequence[Xray]) -> list[Camera]:
+    """Each X-ray's camera."""
+    return [xray.require_camera() for xray in xrays]
+
+
+def with_cameras(xrays: Sequence[Xray], cameras: Sequence[Camera]) -> list[Xray]:
+    """The X-rays with other cameras. Unlike `Xray.with_camera`, it does not check their pixels."""
+    return [
+        eqx.tree_at(lambda xray: xray.camera, *pair) for pair in zip(xrays, cameras, strict=True)
+    ]
 
 
 def checked_region(

@@ -18,8 +18,9 @@ from .unknowns import AbstractUnknowns, with_tangents
 class Problem(eqx.Module):
     """The loss as a function of the unknowns' values, and the steps that change them.
 
-    In `register` the values are a `Pose`, and a step is six numbers. Steps are scaled so that any
-    of length one moves the images by about one pixel of the present pyramid level.
+    In `register` the values are a `Pose`, and a step is six numbers, unless the solver
+    `refines_cameras`. Steps are scaled so that any of length one moves the images by about one
+    pixel of the present pyramid level.
 
     Attributes:
         unknowns: What is solved for.
@@ -80,11 +81,10 @@ class Problem(eqx.Module):
 
     def no_linearization(self) -> Linearization:
         """Zeros in the shape of `linearize`'s result."""
-        views, size = len(self.finest.pixel_sizes), self.size
+        views, axes, size = len(self.finest.pixel_sizes), self.unknowns.view_size, self.size
         zeros = functools.partial(jnp.zeros, dtype=jnp.float32)
-        fit = Fit(
-            zeros(views), zeros((views, TILES**2, size)), zeros(self.finest.views.image.shape)
-        )
+        shapes = views, (views, TILES**2, axes), (views, axes, axes), self.finest.views.image.shape
+        fit = Fit(*map(zeros, shapes))
         return Linearization(zeros(()), zeros(size), zeros((size, size)), fit)
 
     def _at_present_level(self, function: Callable[[Level], Any]) -> Any:

@@ -54,15 +54,16 @@ def canvas_for(xrays: Sequence[Xray], most: int = STANDARD) -> int:
 
 def windows(
     xrays: Sequence[Xray],
-    pose: Pose,
+    pose: Pose | Sequence[Pose],
     center: Float[Array, "3"],
     radius: Float[ArrayLike, ""],
     canvas: int,
 ) -> View:
-    """Each X-ray's window on a ball of the volume, stacked."""
+    """Each X-ray's window on a ball of the volume, stacked. Each may have a pose of its own."""
+    poses = [pose] * len(xrays) if isinstance(pose, Pose) else pose
     return _stacked(
         [
-            _window(xray, np.int32(index), pose, center, radius, canvas)
+            _window(xray, np.int32(index), poses[index], center, radius, canvas)
             for index, xray in enumerate(xrays)
         ]
     )

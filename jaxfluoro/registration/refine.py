@@ -1,12 +1,12 @@
-"""The problem of one rigid pose: assembling it from X-rays, and solving it."""
+"""The problem of one rigid body: assembling it from X-rays, and solving it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from ..control import take
 from ..geometry.linalg import apply
@@ -19,10 +19,13 @@ from .beam_frame import beam_frame
 from .problem import Problem, prepared
 from .pyramid import COARSE, COARSEST, Level, coarser, level_of, windows
 from .region import Region, pivot
+from .rough import Leeway, Placements, RoughCameras, leeway_of, limits_of
 from .solve import Levels, Solution, descend, solve
 from .solvers import AbstractSolver
-from .terms.base import Linearization
+from .terms.base import AbstractTerm, Linearization
+from .terms.clicks import ClicksTerm
 from .terms.image import ImageTerm
+from .terms.limits import LimitsTerm
 from .terms.objective import AbstractObjective
 from .unknowns import RigidBody, step_basis
 from .views import ROOM, View
@@ -30,6 +33,8 @@ from .views import ROOM, View
 # A rough start is also tried this many coarsest pixels to each side, since ribs and vertebrae
 # repeat.
 _OFFSETS = 1.2 * np.array([(0, 0), (1, 0), (0, 1), (-1, 0), (0, -1)], np.float32)
+#: What is solved for: a pose, or, if the cameras are refined too, one for each view.
+Values: TypeAlias = Pose | Placements
 
 
 class Scene(NamedTuple):
@@ -40,33 +45,71 @@ class Scene(NamedTuple):
         center: The pivot, in the cameras' world.
         twist_from_step: The `step_basis` about it.
         core: The radius that the coarse levels look at.
-        starts: The pose, and then the same a little to each side.
+        starts: The values, and then the same a little to each side.
         unused_detail: How many times finer than the views' pixels both X-rays and voxels are.
+        leeway: That of the cameras, if they are refined.
+        clicks: The landmarks' term, if there are any.
     """
 
     views: View
     center: Float[Array, "*batch 3"]
     twist_from_step: Float[Array, "*batch 6 6"]
     core: Float[Array, "*batch"]
-    starts: Pose
+    starts: Values
     unused_detail: Float[Array, "*batch"]
+    leeway: Leeway | None = None
+    clicks: ClicksTerm | None = None
+
+    def terms(self, objective: AbstractObjective) -> tuple[AbstractTerm, ...]:
+        """The summands of the loss."""
+        limits = None if self.leeway is None else LimitsTerm(self.views.step.mean())
+        return tuple(term for term in (ImageTerm(objective), limits, self.clicks) if term)
 
     def problem(
         self, volume: VolumePyramid, objective: AbstractObjective, finest: Level | None = None
     ) -> Problem:
         """The problem at the finest level, which may have been prepared already."""
-        terms = (ImageTerm(objective),)
+        terms = self.terms(objective)
         finest = finest or prepared(terms, level_of(self.views, self.center))
-        return Problem(RigidBody(volume, self.center, self.twist_from_step), terms, finest)
+        if self.leeway is not None:
+            return Problem(RoughCameras(volume, self.center, self.leeway), terms, finest)
+        # With several views, a wrong focal length shows as their disagreement.
+        checks_focal = len(self.views.image) == 1 and not self.views.camera.is_parallel
+        body = RigidBody(volume, self.center, self.twist_from_step, checks_focal)
+        return Problem(body, terms, finest)
+
+    def pose_of(self, values: Any) -> Pose:
+        """The pose that the values stand for."""
+        return values if self.leeway is None else self.leeway.split(values, self.center)[0]
 
 
 def scene_at(
-    outline: Outline, xrays: Sequence[Xray], region: Region, pose: Pose, canvas: int
+    outline: Outline, xrays: Sequence[Xray], region: Region, values: Values, canvas: int
 ) -> Scene:
-    """The scene about the region at a pose."""
-    return scene_of(
-        outline, windows(xrays, pose, region.center, region.radius, canvas), region, pose
-    )
+    """The scene about the region at these values."""
+    poses = [values] * len(xrays) if isinstance(values, Pose) else _unstacked(values.poses)
+    views = windows(xrays, poses, region.center, region.radius, canvas)
+    scene = scene_of(outline, views, region, poses[0])
+    if isinstance(values, Pose):
+        return scene
+    starts, leeway = _starts_and_leeway(scene, region, values, limits_of(xrays))
+    return scene._replace(starts=starts, leeway=leeway)
+
+
+@stage
+def _unstacked(poses: Pose) -> list[Pose]:
+    return [Pose(matrix) for matrix in poses.matrix]
+
+
+@stage
+def _starts_and_leeway(
+    scene: Scene, region: Region, values: Placements, limits: Float[ArrayLike, "views 3"] | None
+) -> tuple[Placements, Leeway]:
+    assert isinstance(scene.starts, Pose) and limits is not None
+    offsets = scene.starts.matrix - scene.starts.matrix[0]
+    focals = jnp.broadcast_to(values.focals, (len(offsets), len(values.focals)))
+    starts = Placements(Pose(values.poses.matrix + offsets[:, None]), focals)
+    return starts, leeway_of(scene.views, scene.center, ROOM * region.radius, limits)
 
 
 @stage
@@ -102,7 +145,7 @@ def refine(
 @stage
 def _pyramid(scene: Scene, objective: AbstractObjective) -> tuple[Level, Level]:
     """The finest level, and the two coarse ones stacked, prepared for the objective."""
-    terms = [ImageTerm(objective)]
+    terms = scene.terms(objective)
 
     def coarse(fill: Float[Array, ""]) -> Level:
         return prepared(terms, coarser(scene.views, scene.center, scene.core, COARSE, fill))
@@ -142,7 +185,7 @@ def refine_further(
 
 @heavy_stage
 def linearize(
-    volume: VolumePyramid, scene: Scene, objective: AbstractObjective, pose: Pose
+    volume: VolumePyramid, scene: Scene, objective: AbstractObjective, values: Values
 ) -> Linearization:
-    """An objective's linearization at a pose."""
-    return scene.problem(volume, objective).linearize(pose)
+    """The linearization at these values, with this objective."""
+    return scene.problem(volume, objective).linearize(values)

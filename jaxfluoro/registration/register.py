@@ -1,19 +1,37 @@
 """The main verb: `register`."""
 
+import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
+
+from ..control import choose, retry
 from ..derivatives import constant
-from ..geometry.checks import Numbers
+from ..geometry.checks import Numbers, is_traced
+from ..geometry.eager import library
+from ..geometry.landmarks import Landmarks
 from ..geometry.pose import Pose
 from ..geometry.volume import LabelChoice, Volume
 from ..geometry.xray import Xray
 from ..projection.prepared import Prepared
-from .candidates import single_candidate
-from .job import DEFAULT_OBJECTIVE, Job, checked_job, checked_xrays, with_fixed_cameras
-from .pipeline import solve_and_assess
+from ..stages import is_tracing
+from .assess import beside_flipped
+from .attempt import Attempt, attempt, check_repeats
+from .job import (
+    DEFAULT_OBJECTIVE,
+    Job,
+    cameras_of,
+    checked_job,
+    checked_xrays,
+    with_cameras,
+    with_fixed_cameras,
+    with_landmarks,
+)
+from .pipeline import result_of
 from .result import Result
-from .search import Search, find
-from .solve import ALL_LEVELS, ONLY_FINEST
+from .search import Search, propose
 from .solvers import AbstractSolver
 from .terms.objective import AbstractObjective
 
@@ -26,6 +44,7 @@ def register(
     pose: Pose | None = None,
     *,
     search: Search | None = DEFAULT_SEARCH,
+    landmarks: Landmarks | None = None,
     objective: AbstractObjective = DEFAULT_OBJECTIVE,
     solver: AbstractSolver | None = None,
     target: Numbers | None = None,
@@ -40,9 +59,12 @@ def register(
 
     Args:
         volume: In either unit, or prepared, which saves time on every call.
-        xrays: One or more views, each with its camera, all in one world.
-        pose: The start. With none, the volume may lie anywhere and face any way.
+        xrays: One or more views, each with its camera, all in one world. Cameras that have limits
+            (`Camera.within`) are refined too, and are in `result.cameras`.
+        pose: The start. With none, the landmarks give it, or else the volume may lie anywhere and
+            face any way.
         search: How far the start may be off. `None` only refines, from about 5 degrees and 10 mm.
+        landmarks: Points of the volume with their clicks. They also join the loss, robustly.
         objective: What the refinement minimizes. The search and `result.ok` always use the default.
         solver: How it does so. By default `GaussNewton`, or `HillClimbing` if the objective has no
             residuals.
@@ -54,15 +76,44 @@ def register(
     """
     xrays = checked_xrays(xrays, pose, objective)
     job = checked_job(volume, objective, solver, target, radius, labels, resolution)
-    return run_job(job, xrays, pose, search)
+    return run_job(with_landmarks(job, landmarks, xrays), xrays, pose, search)
 
 
 def run_job(job: Job, xrays: Sequence[Xray], pose: Pose | None, search: Search | None) -> Result:
-    """Propose starts, solve from the best, and assess it."""
+    """Propose starts, solve from the best, and assess it.
+
+    Views whose match leaves any doubt are then tried flipped, left to right and top to bottom.
+    """
     xrays = with_fixed_cameras(xrays)
-    if search is not None:
-        candidates = find(job.volume, constant(xrays), job.region, constant(pose), search)
-        return solve_and_assess(job, xrays, candidates, ONLY_FINEST)[0]
-    if pose is None:
-        raise ValueError("search=None refines a starting pose, so it needs one")
-    return solve_and_assess(job, xrays, single_candidate(constant(pose)), ALL_LEVELS)[0]
+    # The solver's steps are not differentiated. `result_of` gives the pose its derivative.
+    fixed, views, start = constant((job, xrays, pose))
+    # With no start, the second flip would only be the first, turned about the beam.
+    flips = 1 if pose is None and len(xrays) == 1 else 2
+
+    def once(number: Any, kept: Attempt | None) -> Attempt:
+        shown = views if kept is None else _flipped(views, number, kept.verdict.is_doubtful)
+        where = fixed.volume, shown, fixed.region, start, search
+        return attempt(fixed, shown, propose(*where, fixed.landmarks, number > 0))
+
+    def merge(number: Any, kept: Attempt, new: Attempt) -> tuple[Attempt, Any]:
+        verdict = choose(
+            number > 0, lambda: beside_flipped(kept.verdict, new.verdict), lambda: kept.verdict
+        )
+        return kept._replace(verdict=verdict), verdict.is_doubtful.any() & (number < flips)
+
+    kept = retry(once, merge, traced=is_traced((fixed, views, start)) or is_tracing())
+    return result_of(job, xrays, check_repeats(fixed, views, kept, np.bool_(search is not None)))
+
+
+def _flipped(xrays: Sequence[Xray], number: Any, is_chosen: Any) -> list[Xray]:
+    """The X-rays, with the chosen ones' columns reversed in attempt 1, and their rows in 2."""
+    xp, cameras = library(number, is_chosen), []
+    for index, camera in enumerate(cameras_of(xrays)):
+        is_reversed = (is_chosen[index] & (number == np.array([1, 2, -1])))[:, None]
+        matrix, last = (
+            xp.asarray(camera.matrix),
+            np.array([*camera.shape[::-1], 0], "f4")[:, None] - 1,
+        )
+        matrix = xp.where(is_reversed, last * matrix[2] - matrix, matrix)
+        cameras.append(dataclasses.replace(camera, matrix=jnp.asarray(matrix)))
+    return with_cameras(xrays, cameras)

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Integer
 from ..control import take
 from ..geometry.camera import Camera
 from ..geometry.checks import Numbers, is_traced
+from ..geometry.eager import library
 from ..geometry.linalg import matmul
 from ..geometry.pose import Pose
 from .planning import Projection, project_points
@@ -28,29 +29,50 @@ class Status(enum.IntEnum):
     BLANK = 4
     MIRRORED = 5
     NOT_CONVERGED = 6
+    VIEWS_DISAGREE = 7
+    PARTS_DISAGREE = 8
+    CLICKS_DISAGREE = 9
 
 
+_CUBE = 100 * (np.indices((2, 2, 2), np.float32).reshape(3, -1).T - 0.5)
 _MESSAGES = {
     Status.OK: "the volume matches the X-rays at this pose",
     Status.POOR_MATCH: (
-        "the match is poor. The pose may lie outside the search, the X-ray may show other anatomy "
-        "or be inverted (Xray.image must be bright where dense), or the camera may be wrong"
+        "the match is poor. Look at an overlay. If instruments or labels cover the anatomy, mask "
+        "them (Xray.with_mask). If the pose is far off, widen the search or give landmarks. "
+        "Otherwise the X-ray may show other anatomy or be inverted (Xray.image must be bright "
+        "where dense), or the camera may be wrong"
     ),
     Status.AMBIGUOUS: (
-        "a distinct pose fits about as well. See result.alternatives, then add a view or narrow "
-        "the search"
+        "a distinct pose, such as the next vertebra, fits about as well or better. See "
+        "result.alternatives, then start from the right one, give landmarks or add a view"
     ),
     Status.OUT_OF_VIEW: (
         "the volume is out of view. Check the cameras and the starting pose, or give no pose"
     ),
-    Status.BLANK: "an X-ray is blank or only noise where the volume should be",
+    Status.BLANK: (
+        "an X-ray is blank or only noise where the volume should be. Check its frame and its mask"
+    ),
     Status.MIRRORED: (
-        "the volume's mirror image fits better than the volume. The image is flipped, or its "
-        "camera has the wrong handedness"
+        "the volume's mirror image fits better than the volume. An image is flipped, or its "
+        "camera has the wrong handedness: reverse its columns or its rows"
     ),
     Status.NOT_CONVERGED: (
         "the solver stopped short of the best match. Give it more steps, or refine this pose with "
         "the default objective and solver"
+    ),
+    Status.VIEWS_DISAGREE: (
+        "no one pose fits all the views. A camera is further off than stated, or the patient moved "
+        "between them. Say by how much with camera.within(degrees=..., mm=...), or --within. "
+        "If joints have moved since the CT, use register_bodies"
+    ),
+    Status.PARTS_DISAGREE: (
+        "parts of the image fit different poses, as when joints have moved since the CT. Use "
+        "register_bodies, or register one part with labels= or with target= and radius="
+    ),
+    Status.CLICKS_DISAGREE: (
+        "the images match at a pose that misses most of the landmarks. Check that the clicks are "
+        "on the right vertebra, in the points' order, and given as (column, row)"
     ),
 }
 
@@ -89,8 +111,8 @@ class Result(eqx.Module):
         covariance: Of the twist about `center` that separates `pose` from the truth.
         center: The pivot, in the cameras' world.
         history: The steps of the refinement.
-        alternatives: The search's best distinct poses, stacked, with this one's first.
-        alternative_scores: How well each matches, or 0 where there was no close rival to refine.
+        alternatives: The best distinct poses, stacked, with this one's first.
+        alternative_scores: Each one's `score`, or 0 where there was no close rival to refine.
         cameras: One for each X-ray, refined within its limits. Use them with `pose`.
         view_covariances: Like `covariance`, but of the pose relative to each of `cameras`. It is
             the smaller where cameras are rough, since they and the pose are off together.
@@ -119,14 +141,11 @@ class Result(eqx.Module):
 
     def default_targets(self) -> Float[Array, "8 3"]:
         """The corners of a 100 mm cube about the pivot, in the cameras' world."""
-        return self.center + 100 * (np.indices((2, 2, 2), np.float32).reshape(3, -1).T - 0.5)
+        return self.center + _CUBE
 
     def target_covariance(self, points: Numbers) -> Float[Array, "*n 3 3"]:
         """The covariance of points [..., 3] of the volume, in mm^2 along the world's axes."""
-        offsets = self.pose.apply(points) - self.center
-        axes = np.eye(3, dtype=np.float32)
-        turns = jnp.cross(axes, offsets[..., None, :]).mT
-        motion = jnp.concatenate([turns, jnp.broadcast_to(axes, turns.shape)], axis=-1)
+        motion = jnp.asarray(_motion(self.pose.apply(points), self.center))
         return matmul(matmul(motion, self.covariance), motion.mT)
 
     def target_error(self, points: Numbers) -> Float[Array, "*n"]:
@@ -137,6 +156,23 @@ class Result(eqx.Module):
         """Where each X-ray shows points [..., 3] of the volume, such as a plan, and how surely."""
         world = self.pose.apply(points)
         return project_points(world, self.center, self.cameras, self.view_covariances)
+
+    def error_in_words(self) -> str:
+        """The predicted error at `default_targets`. This works for one result, outside jit only."""
+        motion = _motion(np.asarray(self.center) + _CUBE, np.asarray(self.center))
+        spread = (motion @ np.asarray(self.covariance, float) @ motion.mT).mean(0)
+        if not self.cameras:
+            return f"predicted error {_in_mm(np.trace(spread))}"
+        camera = self.cameras[0]
+        matrix = np.asarray(camera.matrix, float)
+        pixel = matrix @ np.append(self.center, 1)
+        beam = np.cross(*(matrix[:2, :3] * pixel[2] - pixel[:2, None] * matrix[2, :3]))
+        # Unlike a difference of variances, this keeps a small error beside a huge one.
+        axes = np.linalg.svd(np.nan_to_num(beam[None]))[2]
+        along, *across = np.abs(np.diag(axes @ spread @ axes.T))
+        name = "the beam" if len(self.cameras) == 1 else "the first beam"
+        depth = "unknown" if camera.is_parallel and len(self.cameras) == 1 else _in_mm(along)
+        return f"predicted error {_in_mm(sum(across))} across {name} and {depth} along it"
 
     def __len__(self) -> int:
         if not self.status.ndim:
@@ -161,4 +197,16 @@ class Result(eqx.Module):
             return "Result(...)"
         if self.status.ndim:
             return f"Result({int(self.ok.sum())} of {self.status.size} ok)"
-        return f"Result(ok={bool(self.ok)}, score={float(self.score):.2f}: {self.message})"
+        words = self.message + (f"; {self.error_in_words()}" if self.ok else "")
+        return f"Result(ok={bool(self.ok)}, score={float(self.score):.2f}: {words})"
+
+
+def _motion(points: Any, center: Any) -> Any:
+    """How each axis of a twist about `center` moves points [..., 3] of the world: [..., 3, 6]."""
+    xp, axes = library(points, center), np.eye(3, dtype=np.float32)
+    turns = xp.cross(axes, (xp.asarray(points) - xp.asarray(center))[..., None, :]).mT
+    return xp.concatenate([turns, xp.broadcast_to(axes, turns.shape)], axis=-1)
+
+
+def _in_mm(variance: float) -> str:
+    return f"{variance**0.5:.{2 if variance < 1 else 1}f} mm"

@@ -9,33 +9,47 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..control import choose, repeat, select, take
+from ..control import choose, retry
 from ..derivatives import constant, not_differentiable
 from ..geometry.checks import Numbers, is_traced
+from ..geometry.eager import library
 from ..geometry.pose import Pose
 from ..geometry.volume import LabelChoice, Volume
 from ..geometry.xray import Xray
 from ..projection.prepared import Prepared
 from ..projection.slabs import Slabs
-from ..stages import stage
-from .candidates import single_candidate
+from .attempt import Attempt, attempt, check_repeats
+from .candidates import best_of
 from .job import DEFAULT_OBJECTIVE, Job, checked_job, checked_xrays
-from .pipeline import solve_and_assess
+from .pipeline import result_of
+from .refine import Values
 from .register import DEFAULT_SEARCH
 from .result import Result, Status
-from .search import Search, find
+from .search import Search, propose
+from .search.proposal import unsearched, values_at
 from .solve import FROM_COARSE, empty_slabs
 from .solvers import AbstractSolver
 from .terms.objective import AbstractObjective
 
 # The most pixels along a side, by default. Slabs resolve hardly more.
 _RESOLUTION = 160
+# After a jump onto a repeat of the anatomy the score drops. Below this share, repeats are checked.
+_DROP = 0.9
 
 
 class _Carry(NamedTuple):
-    """What a frame hands to the next: the last pose that was ok, and the last slabs."""
+    """What a frame hands to the next.
 
-    trusted: Pose
+    Attributes:
+        pose: The last that was ok,
+        values: and what was solved for there.
+        score: The best since the repeats were last checked, or infinity if they are due.
+        slabs: The last ones.
+    """
+
+    pose: Pose
+    values: Values
+    score: Any
     slabs: Slabs | None
 
 
@@ -72,10 +86,13 @@ def track(
     job = checked_job(volume, objective, solver, target, radius, labels, resolution)
     job = job._replace(resolution=job.resolution or _RESOLUTION)
     if pose is None:
-        pose = take(find(job.volume, constant(first), job.region, None, DEFAULT_SEARCH).poses, 0)
-    assert pose is not None
-    carry = _Carry(constant(pose), empty_slabs(len(first), job.canvas_for(first)))
-    if is_traced((job, first, pose)):
+        found = propose(job.volume, constant(first), job.region, None, DEFAULT_SEARCH)
+        start, values = best_of(found.candidates), found.values
+    else:
+        start, values = constant((pose, values_at(pose, first)))
+    slabs = empty_slabs(len(first), job.canvas_for(first))
+    carry = _Carry(start, values, np.array(np.inf, np.float32), slabs)
+    if is_traced((job, first, carry)):
         stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), first, *instants)
         return _scan(job, search, carry, stacked)
     results = []
@@ -89,32 +106,28 @@ def _follow(
     job: Job, search: Search | None, carry: _Carry, xrays: list[Xray]
 ) -> tuple[_Carry, Result]:
     """One frame's result. If it is not ok at first, the frame is searched."""
-    trusted = carry.trusted
 
-    def attempt(state: Any) -> tuple[Any, Result, Any]:
-        is_second, slabs = state
-        candidates = single_candidate(trusted)
-        if (limits := search) is not None:
-            candidates = choose(
-                is_second,
-                lambda: find(job.volume, constant(xrays), job.region, trusted, limits),
-                lambda: single_candidate(trusted),
-            )
-        result, slabs = solve_and_assess(job, xrays, candidates, FROM_COARSE, slabs)
-        return (np.True_, slabs), result, _is_to_be_searched(result.status, is_second, search)
+    def once(number: Any, _: Any) -> Attempt:
+        proposal = near = unsearched(carry.values, carry.pose, FROM_COARSE)
+        if search is not None:
+            where = job.volume, xrays, job.region, carry.pose, search
+            proposal = choose(number > 0, lambda: propose(*where), lambda: near)
+        new = attempt(job, xrays, proposal._replace(levels=FROM_COARSE), carry.slabs)
+        is_due = (number > 0) | (new.verdict.score < _DROP * carry.score)
+        return check_repeats(job, xrays, new, number > 0, is_due)
 
-    (_, slabs), result = repeat(attempt, (np.False_, carry.slabs), traced=is_traced(carry))
-    return _Carry(_trusted(result.status, result.pose, trusted), slabs), result
+    def merge(number: Any, _: Attempt, new: Attempt) -> tuple[Attempt, Any]:
+        return new, (new.verdict.status != int(Status.OK)) & (number == 0) & (search is not None)
 
-
-@stage
-def _is_to_be_searched(status: Any, is_second: Any, search: Search | None) -> Any:
-    return (status != int(Status.OK)) & ~is_second & (search is not None)
-
-
-@stage
-def _trusted(status: Any, pose: Pose, last: Pose) -> Pose:
-    return select(status == int(Status.OK), pose, last)
+    last = retry(once, merge, traced=is_traced(carry))
+    score, xp = last.verdict.score, library(carry)
+    score = xp.where(score < _DROP * carry.score, score, xp.maximum(score, carry.score))
+    following = choose(
+        last.verdict.status == int(Status.OK),
+        lambda: _Carry(last.pose, last.values, score, last.found.slabs),
+        lambda: carry._replace(score=xp.full_like(score, np.inf), slabs=last.found.slabs),
+    )
+    return following, result_of(job, xrays, last)
 
 
 @eqx.filter_jit
@@ -129,9 +142,12 @@ def _checked_instants(
     kinds = set()
     for frame in frames:
         xrays = checked_xrays(frame, pose, objective)
-        kinds.add(tuple(xray.image.shape for xray in xrays))
+        kinds.add(tuple((xray.image.shape, xray.require_camera().limits) for xray in xrays))
         if len(kinds) > 1:
             break
         yield xrays
     if len(kinds) != 1:
-        raise ValueError("give one or more frames, all with the same number and shapes of views")
+        raise ValueError(
+            "give one or more frames, all with the same number and shapes of views, and the same "
+            "limits on their cameras"
+        )

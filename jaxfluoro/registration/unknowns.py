@@ -1,6 +1,7 @@
 """What a registration solves for: how a step changes it, and the DRRs that it gives."""
 
 import abc
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, final
 
@@ -11,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..geometry.camera import Camera
-from ..geometry.linalg import apply, product
+from ..geometry.linalg import apply, dot, product, transform
 from ..geometry.pose import Pose
 from ..projection.grid import Grid
 from ..projection.pyramid import VolumePyramid
@@ -26,6 +27,8 @@ _TURNS = np.cross(np.eye(6, 3, dtype=np.float32)[:, None], PROBES)
 _SHIFTS = np.eye(6, 3, -3, dtype=np.float32)[:, None]
 # The share of a motion that counts even if no camera sees it, which bounds steps along a beam.
 _UNSEEN = 0.25
+#: A `dolly` by this share moves a thick body's image by about half a pixel.
+FOCAL_STEP = 0.1
 
 
 class Projector(NamedTuple):
@@ -55,6 +58,28 @@ class Projector(NamedTuple):
         return self._replace(known=(pose, self(pose)))
 
 
+class Axes(NamedTuple):
+    """The ways in which one view can change.
+
+    Attributes:
+        changes: Of its camera, if that can change, and of the pose in it, stacked.
+        first: Where the steps along them begin among those of a whole step,
+        size: which is this long.
+    """
+
+    changes: tuple[Camera | None, Pose]
+    first: Any
+    size: int
+
+    def for_step(self, gradient: Any, hessian: Any) -> tuple[Array, Array]:
+        """Derivatives along these axes as those for a step. An axis past its end is dropped."""
+        if len(gradient) >= self.size:
+            return gradient[: self.size], hessian[: self.size, : self.size]
+        zeros = jnp.zeros((self.size, self.size), jnp.float32)
+        put = jax.lax.dynamic_update_slice
+        return put(zeros[0], gradient, [self.first]), put(zeros, hessian, [self.first] * 2)
+
+
 class AbstractUnknowns(eqx.Module):
     """The meaning of a problem's *values*, which are any pytree, and of a solver's steps."""
 
@@ -65,6 +90,11 @@ class AbstractUnknowns(eqx.Module):
     def size(self) -> int:
         """The length of a step."""
 
+    @property
+    def view_size(self) -> int:
+        """The number of each view's `axes`."""
+        return self.size
+
     @abc.abstractmethod
     def move(self, values: Any, step: Float[Array, " size"]) -> Any:
         """The values after a step. One of length one moves the X-rays by about a detector pixel."""
@@ -72,6 +102,11 @@ class AbstractUnknowns(eqx.Module):
     @abc.abstractmethod
     def place(self, values: Any, view: View) -> tuple[Camera, Pose]:
         """A view's camera and the volume's pose in it, at these values."""
+
+    def axes(self, values: Any, tangents: Any, view: View, pixel: Float[Array, ""]) -> Axes:
+        """The axes of a view, from the values' `tangents` along steps that are `pixel` long."""
+        changes = with_tangents(lambda values: self.place(values, view), values, tangents)[1]
+        return Axes(changes, 0, self.size)
 
 
 @final
@@ -82,21 +117,52 @@ class RigidBody(AbstractUnknowns):
         volume: What moves.
         center: The pivot, in the cameras' world.
         twist_from_step: The twist about `center` of each step, from `step_basis`.
+        checks_focal: Whether each view has a seventh axis, a `dolly`, which no step moves. The fit
+            then tells whether the focal length is right.
     """
 
     volume: VolumePyramid
     center: Float[Array, "*batch 3"]
     twist_from_step: Float[Array, "*batch 6 6"]
+    checks_focal: bool = eqx.field(static=True, default=False)
 
     @property
     def size(self) -> int:
         return 6
+
+    @property
+    def view_size(self) -> int:
+        return 6 + self.checks_focal
 
     def move(self, values: Pose, step: Float[Array, "6"]) -> Pose:
         return values.perturb(apply(self.twist_from_step, step), self.center)
 
     def place(self, values: Pose, view: View) -> tuple[Camera, Pose]:
         return view.camera, values
+
+    def axes(self, values: Any, tangents: Any, view: View, pixel: Float[Array, ""]) -> Axes:
+        if not self.checks_focal:
+            return Axes((None, tangents), 0, self.size)
+        seventh = np.eye(7, dtype=np.float32)[6] * FOCAL_STEP * pixel
+        cameras = with_tangents(lambda f: dolly(view.camera, f, self.center), 0 * pixel, seventh)[1]
+        poses = Pose(jnp.pad(tangents.matrix, ((0, 1), (0, 0), (0, 0))))
+        return Axes((cameras, poses), 0, self.size)
+
+
+def dolly(camera: Camera, share: Float[Array, ""], center: Float[Array, "3"]) -> Camera:
+    """The camera with a longer focal length, moved back to magnify `center` as much as before.
+
+    Only the perspective changes. A parallel beam has none, so its image grows about `center`.
+    """
+    matrix, last = camera.matrix, np.array([0, 0, 0, 1], np.float32)
+    if camera.is_parallel:
+        change = share * (matrix - transform(matrix, center)[:, None] * last)
+    else:
+        depth = camera.direction
+        principal = dot(matrix[:, :3], depth) / dot(matrix[2, :3], depth)
+        nearer = transform(matrix, center)[2] * last - matrix[2]
+        change = share / (1 + share) * principal[:, None] * nearer
+    return dataclasses.replace(camera, matrix=matrix + change)
 
 
 def step_basis(

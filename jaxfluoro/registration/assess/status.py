@@ -1,96 +1,199 @@
-"""A result's status and score."""
+"""A solution's status, from its match, its errors and its rivals."""
 
-from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Integer
+from jaxtyping import Array, ArrayLike, Bool, Float, Integer
 
-from ...geometry.images import blur
+from ...geometry.eager import library
 from ...geometry.linalg import length
+from ...geometry.pose import Pose
+from ...stages import stage
 from ..candidates import Candidates
+from ..refine import Scene, Values
 from ..result import Status
-from ..terms.base import Fit
-from ..terms.correlation import LocalNCC
-from ..views import View
-
-# On the simulated cases at 256 pixels a side, right poses score above 0.23 and false optima below
-# 0.13. Both rise in smaller images, by about this power of the side.
-_LEAST_SCORE, _SIDE, _SMALLER = 0.16, 256, 0.6
-# A score this many times the least is beyond any false optimum, so a search may stop at it.
-_CONFIDENT = 1.5
-# A distinct pose with this share of the best one's score makes the result ambiguous.
-_RIVAL = 0.85
-# A pose has not converged if another Gauss-Newton step would move the image by this many pixels.
-_MOST_STEP = 0.7
-# Blurring by two pixels leaves 2% of the variance of white noise, and most of that of anatomy.
-_LEAST_STRUCTURE = 0.05
+from ..rough import placed
+from ..terms.base import Linearization
+from . import constants
+from .covariance import errors_of
+from .match import match_of, score_of
 
 
-def status_of(
-    views: View, fit: Fit, next_step: Float[Array, " size"], candidates: Candidates
-) -> tuple[Integer[Array, ""], Float[Array, ""], Float[Array, " rivals"], Bool[Array, ""]]:
-    """The status, the score, the candidates' scores, and whether more searching is of no use."""
-    # A small body matches in fewer windows, but also by chance in fewer.
-    sides, coverage = jax.vmap(_side_and_coverage)(views, fit.drrs)
-    size = jnp.sqrt(jnp.maximum(coverage, 0.01))
-    score, rivals = score_of(fit.losses / size).min(), score_of(candidates.losses / size.mean())
-    mirrored = score_of(candidates.mirrored_loss / size.mean())
-    least = _LEAST_SCORE * (_SIDE / sides.max()) ** _SMALLER
-    is_poor = ~(score > least) | jax.vmap(_is_inverted)(views, fit.drrs).any()
-    is_mirrored = mirrored > jnp.maximum(rivals[0], least)
-    # A search may have dragged the volume into view, to no avail.
-    is_lost = ~(coverage > 0).all() | (is_poor & ~is_mirrored & ~candidates.began_in_view)
-    faults = {
-        Status.BLANK: jax.vmap(_is_blank)(views.image, views.weight).any(),
-        Status.OUT_OF_VIEW: is_lost,
-        Status.MIRRORED: is_mirrored,
-        Status.POOR_MATCH: is_poor,
-        Status.AMBIGUOUS: rivals[1] > _RIVAL * rivals[0],
-        Status.NOT_CONVERGED: ~(length(next_step) < _MOST_STEP),
-    }
-    status = jnp.int32(Status.OK)
-    for fault in reversed(faults):
-        status = jnp.where(faults[fault], np.int32(fault), status)
-    is_confident = (status == int(Status.OK)) & (score > _CONFIDENT * least)
-    return status, score, rivals, is_confident | faults[Status.BLANK]
+class Assessment(NamedTuple):
+    """Whether to believe a solution. The first seven fields are those of a `Result`.
 
-
-def _side_and_coverage(
-    view: View, drr: Float[Array, "r c"]
-) -> tuple[Float[Array, ""], Float[Array, ""]]:
-    """The side of the view's field, and the share of that field which the DRR covers."""
-    low, high = view.field()
-    rows, columns = (
-        (index > low[axis]) & (index < high[axis])
-        for axis, index in enumerate(jnp.indices(drr.shape, jnp.float32, sparse=True))
-    )
-    return view.side, jnp.where(rows & columns & (drr != 0), 1 / view.side**2, 0).sum()
-
-
-def score_of(loss: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    """The correlation that, in every window alike, would give the default objective this loss."""
-    emphasis = LocalNCC().emphasis
-    return jnp.clip(-jnp.expm1(emphasis * loss) / emphasis, 0, 1)
-
-
-def _is_inverted(view: View, drr: Float[Array, "r c"]) -> Bool[Array, ""]:
-    """Whether the negative of the DRR, shifted a little, matches better than the DRR does.
-
-    Fine detail correlates with its own negative a few pixels away, so an inverted X-ray has optima.
+    Attributes:
+        loss: The default objective's.
+        confidence: The weakest view's. It passes from 1 up.
+        is_doubtful: The views that would be worth trying flipped.
     """
-    images = jnp.stack([view.image, drr / jnp.maximum(jnp.abs(drr).max(), 1e-30)])
-    both = jax.vmap(lambda image: LocalNCC().prepare(replace(view, image=image)))(images)
-    first, second = jnp.fft.rfft2(both.detail * both.gain)
-    products = jnp.fft.irfft2(first * second.conj(), drr.shape)
-    return -products.min() > products[0, 0]
+
+    status: Integer[Array, "*batch"]
+    score: Float[Array, "*batch"]
+    covariance: Float[Array, "*batch 6 6"]
+    view_covariances: Float[Array, "*batch views 6 6"]
+    center: Float[Array, "*batch 3"]
+    alternatives: Float[Array, "*batch n 4 4"]
+    alternative_scores: Float[Array, "*batch n"]
+    loss: Float[Array, "*batch"]
+    confidence: Float[Array, "*batch"]
+    is_doubtful: Bool[Array, "*batch views"]
 
 
-def _is_blank(image: Float[Array, "r c"], weight: Float[Array, "r c"]) -> Bool[Array, ""]:
-    centered = weight * (image - jnp.sum(weight * image) / weight.sum())
-    variance = jnp.mean(centered**2)
-    # The image's peak is one, so a smaller variance than this is rounding.
-    return ~(
-        (jnp.mean(blur(centered, 2.0) ** 2) > _LEAST_STRUCTURE * variance) & (variance > 1e-10)
+def confidence_of(scene: Scene, found: Linearization, candidates: Candidates) -> Any:
+    """How far a search's winner is past the least that counts as a match.
+
+    It is 0 beside a close rival, and infinite for a blank X-ray, where searching is of no use.
+    """
+    assert found.fit is not None
+    match = match_of(scene.views, found.fit)
+    xp, (shares, mirrored) = library(match, candidates), _shares(candidates)
+    is_rivaled = (shares[1] > constants.RIVAL) | (mirrored > 1)
+    confidence = xp.where(is_rivaled, np.float32(0), _confidences(scene, match).min())
+    return xp.where(xp.any(match.is_blank), np.float32(np.inf), confidence)
+
+
+def assess(
+    scene: Scene,
+    found: Linearization,
+    values: Values,
+    candidates: Candidates,
+    limits: Float[np.ndarray, "views 3"] | None,
+    strain: Float[ArrayLike, ""],
+) -> Assessment:
+    """Assess a solution by the default objective's linearization there.
+
+    Args:
+        scene: What that was made in.
+        found: The linearization.
+        values: The solution.
+        candidates: Its rivals.
+        limits: Each camera's.
+        strain: The largest correction of a camera, as a share of its limit.
+    """
+    assert found.fit is not None
+    match: Any = match_of(scene.views, found.fit)
+    xp, count = library(match, candidates, strain), len(match.score)
+    limits = np.zeros((count, 3), np.float32) if limits is None else limits
+    errors = errors_of(scene, found, match.motion.max(), match.swell, limits)
+    disagreement, next_step, began_in_view = map(
+        xp.asarray, (errors.disagreement, errors.next_step, candidates.began_in_view)
+    )
+    confidences, (shares, mirrored) = _confidences(scene, match), _shares(candidates)
+    is_poor, is_sure = ~(confidences >= 1), confidences >= constants.BEYOND_DOUBT
+    is_converged = next_step < constants.MOST_STEP
+    if scene.leeway is None:
+        is_torn = _is_torn(match, disagreement) & is_converged
+    else:
+        is_torn = (xp.asarray(strain) > constants.MOST_STRAIN) & ~is_poor.any()
+    has_moved = (match.significance > constants.RICH) & (match.moved > constants.MOST_MOVED)
+    misses_clicks = scene.clicks is not None and xp.asarray(_misses_clicks(scene, values))
+    faults = {
+        Status.BLANK: match.is_blank.any(),
+        # A search may have dragged the volume into view, to no avail.
+        Status.OUT_OF_VIEW: ~(match.coverage > 0).all() | (is_poor.any() & ~began_in_view),
+        Status.MIRRORED: (mirrored > 1) & (confidences.min() * mirrored > 1),
+        Status.VIEWS_DISAGREE: is_torn,
+        Status.POOR_MATCH: is_poor.any(),
+        Status.AMBIGUOUS: shares[1] > constants.RIVAL,
+        Status.NOT_CONVERGED: ~is_converged,
+        Status.CLICKS_DISAGREE: misses_clicks,
+        Status.PARTS_DISAGREE: has_moved.any(),
+    }
+    status: Any = np.int32(Status.OK)
+    for fault in reversed(faults):
+        status = xp.where(faults[fault], np.int32(fault), status)
+    score, loss = match.score.min(), xp.asarray(found.fit.losses).mean()
+    is_settled = xp.isin(
+        status, np.array([Status.BLANK, Status.OUT_OF_VIEW, Status.MIRRORED], np.int32)
+    )
+    own: Any = errors.covariance, errors.view_covariances, scene.center, candidates.poses.matrix
+    return Assessment(
+        status, score, *own, score * shares, loss, confidences.min(), ~is_sure & ~is_settled
+    )
+
+
+def with_rivals(
+    verdict: Assessment,
+    poses: Pose,
+    shares: Float[ArrayLike, " n"],
+    is_searched: Bool[ArrayLike, ""],
+) -> Assessment:
+    """The assessment with more rivals, whose scores are given as shares of its own.
+
+    A search's range rules out a rival that fits only about as well.
+    """
+    xp = library(verdict, poses, shares, is_searched)
+    shares, old = xp.asarray(shares), xp.asarray(verdict.alternative_scores)
+    scores = xp.concatenate([old, shares * verdict.score])
+    matrices = xp.concatenate([xp.asarray(verdict.alternatives), xp.asarray(poses.matrix)])
+    order = xp.argsort(-xp.where(np.arange(len(scores)) == 0, np.inf, scores), stable=True)[
+        : len(old)
+    ]
+    is_rivaled = xp.max(shares) > xp.where(is_searched, 1, constants.RIVAL)
+    return verdict._replace(
+        status=xp.where(is_rivaled, np.int32(Status.AMBIGUOUS), verdict.status),
+        alternatives=matrices[order],
+        alternative_scores=scores[order],
+    )
+
+
+def beside_flipped(kept: Assessment, flipped: Assessment) -> Assessment:
+    """The assessment, given that of the same X-rays with some flipped."""
+    xp = library(kept, flipped)
+    is_mirrored = (flipped.confidence >= 1) & (constants.RIVAL * flipped.score > kept.score)
+    return kept._replace(
+        status=xp.where(is_mirrored, np.int32(Status.MIRRORED), kept.status),
+        is_doubtful=kept.is_doubtful & ~is_mirrored,
+    )
+
+
+def _own_confidences(match: Any) -> Any:
+    """How well each view matches, as a multiple of the least that counts."""
+    evidence = match.significance * match.agreement**2 * match.score**0.5
+    return evidence * ~match.is_inverted / constants.LEAST_MATCH
+
+
+def _confidences(scene: Scene, match: Any) -> Any:
+    """The same, but views that share one pose make up for half of what a weak one lacks."""
+    xp, own = library(match), _own_confidences(match)
+    return own if scene.leeway is not None else xp.maximum(own, xp.minimum(2 * own, own.mean()))
+
+
+def _is_torn(match: Any, disagreement: Any) -> Any:
+    """Whether one view matches, and another would move the pose or fits far worse."""
+    own = _own_confidences(match)
+    is_worse = match.agreement < constants.LEAST_BALANCE * match.agreement.max()
+    # A faint view has a low agreement even where it is right.
+    is_worse &= (match.significance > constants.SIGNIFICANT) | (2 * own < 1)
+    is_pulled = (own.max() >= 1) & (disagreement > constants.MOST_DISAGREEMENT)
+    return is_pulled | ((own.max() >= constants.BEYOND_DOUBT) & is_worse.any())
+
+
+def _shares(candidates: Candidates) -> tuple[Any, Any]:
+    """The scores of the candidates, and of the best one's mirror image, over the best one's."""
+    xp, scores = library(candidates), score_of(candidates.losses)
+    best = xp.maximum(scores[0], 1e-6)
+    shares = xp.where(np.arange(len(scores)) == 0, np.float32(1), scores / best)
+    return shares, score_of(candidates.mirrored_loss) / best
+
+
+@stage
+def _misses_clicks(scene: Scene, values: Values) -> Bool[Array, ""]:
+    """Whether more than half of the clicks are far from their points."""
+    clicks = scene.clicks
+    assert clicks is not None
+
+    def misses(view: Any) -> Array:
+        camera, pose = (
+            (view.camera, values)
+            if isinstance(values, Pose)
+            else placed(values, view, scene.center)
+        )
+        return length(clicks.misses(view, camera, pose))
+
+    return 2 * (jax.vmap(misses)(scene.views) > constants.MISSED_CLICK).sum() > jnp.sum(
+        clicks.is_clicked
     )

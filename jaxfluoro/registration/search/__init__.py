@@ -1,6 +1,6 @@
-"""Proposing starts: from a range of poses to the best one and its rivals."""
+"""Proposing starts: from a range of poses, or from landmarks, to the best one and its rivals."""
 
 from .hypotheses import Search
-from .rounds import find
+from .proposal import Proposal, propose
 
-__all__ = ["Search", "find"]
+__all__ = ["Proposal", "Search", "propose"]

@@ -182,13 +182,13 @@ def _resampled(
         inside = (weight > 0.9).astype(jnp.float32)
         # Dividing by the root of the area makes chance peaks equally high for every template.
         return (
-            _features(image / jnp.maximum(weight, 0.5), inside) / jnp.sqrt(inside.sum() + 1) / SIDE
+            features(image / jnp.maximum(weight, 0.5), inside) / jnp.sqrt(inside.sum() + 1) / SIDE
         )
 
     return jax.vmap(one)(spins, scales)
 
 
-def _features(image: Float[Array, "r c"], weight: Float[Array, "r c"]) -> Float[Array, "r c"]:
+def features(image: Float[Array, "r c"], weight: Float[Array, "r c"]) -> Float[Array, "r c"]:
     """Detail of unit local variance."""
     detail = high_pass(image / jnp.maximum(jnp.abs(image).max(), 1e-30), weight, _DETAIL)
     return detail * jax.lax.rsqrt(local_variance(detail, _WINDOW))
@@ -202,7 +202,7 @@ def _drr_features(beam: Beam, pixel: Float[Array, ""]) -> Float[Array, "r c"]:
     rays, everywhere = beam.rays(), jnp.ones(beam.camera.shape, jnp.float32)
     chords = beam.image(jnp.maximum(rays.high - rays.low, 0) * beam.mm_per_slice) / pixel
     box = high_pass(chords, everywhere, _DETAIL)
-    features = _features(beam.image(beam.integral() * beam.mm_per_depth), everywhere)
+    found = features(beam.image(beam.integral() * beam.mm_per_depth), everywhere)
     # Chords are whole slices, so about one pixel of their detail is rounding.
-    explained = blur(features * box, _WINDOW) ** 2 / (blur(box**2, _WINDOW) + 1)
-    return features * jax.lax.rsqrt(1 + _CUT * explained)
+    explained = blur(found * box, _WINDOW) ** 2 / (blur(box**2, _WINDOW) + 1)
+    return found * jax.lax.rsqrt(1 + _CUT * explained)

@@ -19,8 +19,8 @@ from ...geometry.pose import Pose
 from ...geometry.xray import Xray
 from ...projection.pyramid import Outline, VolumePyramid
 from ...stages import stage
-from ..assess import assess
-from ..assess.status import score_of
+from ..assess import confidence_of
+from ..assess.match import score_of
 from ..candidates import CANDIDATES, Candidates
 from ..pyramid import canvas_for, windows
 from ..refine import Scene, refine, scene_of
@@ -36,8 +36,8 @@ from .survey import Survey
 _PROMISING = 0.6
 # A candidate goes on to the finest level if it has this share of the best one's score.
 _CLOSE_RIVAL = 0.72
-# This is near enough to rank poses. The winner is solved to the end afterwards.
-_SOLVER = GaussNewton(tolerance=0.15)
+#: This is near enough to rank poses. The winner is solved to the end afterwards.
+RANKING_SOLVER = GaussNewton(tolerance=0.15)
 _NUMBERS = np.arange(KEPT, dtype=np.int32)
 
 
@@ -68,8 +68,8 @@ def refine_rivals(
     region: Region,
     kept: Scored,
     is_first_round: Bool[ArrayLike, ""],
-) -> tuple[Candidates, Bool[Array, ""]]:
-    """The candidates that the kept poses lead to, and whether the best is beyond doubt."""
+) -> Candidates:
+    """The candidates that the kept poses lead to."""
 
     def refine_next(queue: _Queue) -> tuple[_Queue, tuple[Scene, Solution, Candidates], Array]:
         views = choose(
@@ -78,14 +78,14 @@ def refine_rivals(
             lambda: survey.views,
         )
         scene = scene_of(volume.outline, views, region, queue.pose)
-        found = refine(volume, scene, LocalNCC(), _SOLVER, queue.levels)
+        found = refine(volume, scene, LocalNCC(), RANKING_SOLVER, queue.levels)
         queue, candidates, goes_on = _advance(queue, found.values, found.loss, survey, region)
         return queue, (scene, found, candidates), goes_on
 
     queue = _first_queue(volume.outline, survey, region, kept, is_first_round)
     scene, best, candidates = repeat(refine_next, queue, traced=is_traced(queue))[1]
     assert best.linearization is not None
-    return candidates, assess(scene, best.linearization, candidates).is_confident
+    return candidates._replace(confidence=confidence_of(scene, best.linearization, candidates))
 
 
 @stage
@@ -117,8 +117,7 @@ def _advance(
     is_waiting = queue.is_waiting & (_NUMBERS != queue.number)
     best = distinct(take(entries, slice(1, None)), KEPT - 1, take(survey.frames, 0), region, APART)
     ranked = jax.tree.map(lambda one, rest: jnp.concatenate([one[:1], rest]), entries, best)
-    (poses, losses), (mirrored, mirrored_loss) = take(best, slice(CANDIDATES)), take(ranked, 0)
-    candidates = Candidates(poses, losses, mirrored, mirrored_loss, survey.began_in_view)
+    candidates = Candidates(*take(best, slice(CANDIDATES)), ranked.losses[0], survey.began_in_view)
 
     scores = score_of(ranked.losses)
     is_close = ((scores > _CLOSE_RIVAL * scores[1]) & (_NUMBERS <= CANDIDATES)) | (_NUMBERS == 1)

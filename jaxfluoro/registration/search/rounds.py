@@ -10,20 +10,22 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Integer
+from jaxtyping import ArrayLike, Bool, Integer
 
 from ...control import choose, repeat, staged
 from ...geometry.checks import is_traced
+from ...geometry.eager import library
 from ...geometry.pose import Pose
 from ...geometry.xray import Xray
 from ...projection.pyramid import VolumePyramid
+from ..assess import BEYOND_DOUBT
 from ..candidates import Candidates
 from ..region import Region
 from .hypotheses import Hypotheses, Search, about_start, everywhere
 from .ranking import Scored
 from .rivals import refine_rivals
 from .screening import BATCH, KEPT, screen
-from .starts import MOST_STARTS, propose
+from .starts import MOST_STARTS, add_starts
 from .survey import survey_of
 
 # The batches of starts for each root of the number of hypotheses.
@@ -42,27 +44,34 @@ class _Progress(NamedTuple):
 
 @staged
 def find(
-    volume: VolumePyramid, xrays: Sequence[Xray], region: Region, start: Pose | None, search: Search
+    volume: VolumePyramid,
+    xrays: Sequence[Xray],
+    region: Region,
+    start: Pose | None,
+    search: Search,
+    is_brief: Bool[ArrayLike, ""],
 ) -> Candidates:
-    """Search about `start`, or everywhere if there is none."""
+    """Search about `start`, or everywhere if there is none. A brief search has one round a view."""
     survey = survey_of(volume.outline, xrays, region, start, search)
     hypotheses = everywhere() if start is None else about_start(search)
     spans, traced = _spans(hypotheses), is_traced(survey)
+
+    efforts = library(is_brief).where(is_brief, 1, len(spans))
 
     def play(last: _Progress) -> tuple[_Progress, Candidates, Any]:
         effort, index = last.rounds // len(xrays), last.rounds % len(xrays)
         starts = choose(
             effort == 0,
-            lambda: propose(
+            lambda: add_starts(
                 volume, survey, region, start, hypotheses, spans[-1, 1], index, last.starts
             ),
             lambda: last.starts,
         )
         span = (jnp.asarray(spans) if traced else spans)[effort]
         kept = screen(volume, survey, region, starts, index, span, last.kept)
-        candidates, is_confident = refine_rivals(volume, xrays, survey, region, kept, effort == 0)
-        has_more = last.rounds + 1 < len(spans) * len(xrays)
-        goes_on = choose(is_confident, lambda: np.False_, lambda: has_more)
+        candidates = refine_rivals(volume, xrays, survey, region, kept, effort == 0)
+        has_more = last.rounds + 1 < efforts * len(xrays)
+        goes_on = has_more & (candidates.confidence < BEYOND_DOUBT)
         return _Progress(last.rounds + 1, starts, kept), candidates, goes_on
 
     nothing = Scored(_identities(KEPT), jnp.asarray(np.ones(KEPT, np.float32)))

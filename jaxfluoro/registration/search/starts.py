@@ -32,7 +32,7 @@ _OVERLAP, _MOST_WINDOWS = 0.7, 6
 _APART = 0.05
 
 
-def propose(
+def add_starts(
     volume: VolumePyramid,
     survey: Survey,
     region: Region,

@@ -41,6 +41,9 @@ class AbstractSolver(eqx.Module):
     #: Whether the step that ends a level is tested already, or too short to matter. If not, `step`
     #: is called once more, for the loss there.
     has_safe_last_step: ClassVar[bool] = False
+    #: Whether it solves for rough cameras too, with steps of seven numbers for each view. If not,
+    #: the default objective and solver refine them first.
+    refines_cameras: ClassVar[bool] = False
 
     def check(self, objective: AbstractObjective) -> None:
         """Raise a `ValueError` if this solver cannot minimize the objective."""

@@ -47,6 +47,7 @@ class GaussNewton(AbstractSolver):
     # It takes two or three steps at the finest level.
     uses_slabs: ClassVar[bool] = False
     has_safe_last_step: ClassVar[bool] = True
+    refines_cameras: ClassVar[bool] = True
 
     def check(self, objective: AbstractObjective) -> None:
         if not objective.has_hessian:

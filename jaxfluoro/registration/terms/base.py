@@ -4,21 +4,30 @@ import abc
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ...geometry.linalg import product
 from ..pyramid import Level
-from ..unknowns import AbstractUnknowns
+from ..unknowns import AbstractUnknowns, with_tangents
 from ..views import View
 
 #: A view's gradient is also kept in this many tiles along each side, for the covariance.
 TILES = 6
+#: The loss of the images that counts as much as a squared error of one standard deviation in a
+#: measurement. That takes the images to be good to about a tenth of a pixel.
+PER_VARIANCE = 2.5e-3
 
 
 class Fit(NamedTuple):
-    """How each view matches: its loss, its part of the gradient by tile, and its DRR."""
+    """How each view matches: its loss, its gradient by tile and its Hessian, and its DRR.
+
+    The derivatives are along the view's own `Axes`.
+    """
 
     losses: Float[Array, "*batch views"]
-    tile_gradients: Float[Array, "*batch views tiles size"]
+    tile_gradients: Float[Array, "*batch views tiles axes"]
+    hessians: Float[Array, "*batch views axes axes"]
     drrs: Float[Array, "*batch views rows columns"]
 
 
@@ -49,3 +58,25 @@ class AbstractTerm(eqx.Module):
         self, unknowns: AbstractUnknowns, values: Any, tangents: Any, level: Level, fixed: Any
     ) -> Linearization:
         """The same with its derivatives. `tangents` stacks the values' change along each axis."""
+
+
+class AbstractMeasurements(AbstractTerm):
+    """A term that squares errors, which are in standard deviations."""
+
+    @abc.abstractmethod
+    def errors(self, unknowns: Any, values: Any, level: Level) -> Float[Array, " n"]:
+        """The errors at these values."""
+
+    def loss(
+        self, unknowns: AbstractUnknowns, values: Any, level: Level, fixed: Any
+    ) -> Float[Array, ""]:
+        return PER_VARIANCE * jnp.sum(self.errors(unknowns, values, level) ** 2)
+
+    def linearize(
+        self, unknowns: AbstractUnknowns, values: Any, tangents: Any, level: Level, fixed: Any
+    ) -> Linearization:
+        errors, slopes = with_tangents(
+            lambda at: self.errors(unknowns, at, level), values, tangents
+        )
+        parts = jnp.sum(errors**2), 2 * product(slopes, errors), 2 * product(slopes, slopes.T)
+        return Linearization(*(PER_VARIANCE * part for part in parts))  # pyright: ignore

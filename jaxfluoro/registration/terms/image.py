@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, final
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ...geometry.images import resample
@@ -28,8 +27,8 @@ class ImageTerm(AbstractTerm):
     def loss(
         self, unknowns: AbstractUnknowns, values: Any, level: Level, fixed: Any
     ) -> Float[Array, ""]:
-        def one(render: Callable[[Any], Any], fixed: Any, _: Any) -> Float[Array, ""]:
-            return self.objective.loss(render(values), fixed)
+        def one(view: View, render: Callable[[Any], Any], fixed: Any, _: Any) -> Float[Array, ""]:
+            return self.objective.loss(render(unknowns.place(values, view)), fixed)
 
         return self._each_view(one, unknowns, level, fixed).mean()
 
@@ -38,16 +37,22 @@ class ImageTerm(AbstractTerm):
     ) -> Linearization:
         count, shape = len(level.pixel_sizes), level.views.camera.shape
 
-        def one(render: Callable[[Any], Any], fixed: Any, field: Any) -> Linearization:
-            rendered, changes = with_tangents(render, values, tangents)
+        def one(view: View, render: Callable[[Any], Any], fixed: Any, field: Any) -> Linearization:
+            axes = unknowns.axes(values, tangents, view, level.views.step.mean())
+            place = unknowns.place(values, view)
+            if axes.changes[0] is None:
+                rendered, changes = with_tangents(
+                    lambda pose: render((place[0], pose)), place[1], axes.changes[1]
+                )
+            else:
+                rendered, changes = with_tangents(render, place, axes.changes)
             loss, slopes = jax.value_and_grad(self.objective.loss)(rendered, fixed)
             pairs = zip(jax.tree.leaves(changes), jax.tree.leaves(slopes), strict=True)
             gradient = sum(product(change.reshape(-1, s.size), s.ravel()) for change, s in pairs)
-            fit = None
+            hessian, fit = self.objective.hessian(rendered, changes, fixed), None
             if isinstance(rendered, jax.Array) and rendered.shape == shape:
-                fit = Fit(loss, _by_tile(slopes * changes, *field) / count, rendered)
-            hessian = self.objective.hessian(rendered, changes, fixed)
-            return Linearization(loss, jnp.asarray(gradient), hessian, fit)
+                fit = Fit(loss, _by_tile(slopes * changes, *field), hessian, rendered)
+            return Linearization(loss, *axes.for_step(gradient, hessian), fit)
 
         *parts, fit = self._each_view(one, unknowns, level, fixed)
         loss, gradient, hessian = (sum(part) / count for part in parts)
@@ -56,17 +61,16 @@ class ImageTerm(AbstractTerm):
     def _each_view(
         self, function: Callable[..., Any], unknowns: AbstractUnknowns, level: Level, fixed: Any
     ) -> Any:
-        """`function(render, fixed, field)` for each view, where `render` takes the values."""
+        """`function(view, render, fixed, field)` for each view. `render` takes a `place`."""
 
         def one(parts: Any) -> Any:
             view, pixel_size, slabs, (own, field) = parts
             grid = unknowns.volume.grid_for(pixel_size)
 
-            def render(values: Any) -> Any:
-                camera, pose = unknowns.place(values, view)
-                return self.objective.render(Projector(grid, camera, slabs), pose, own)
+            def render(place: Any) -> Any:
+                return self.objective.render(Projector(grid, place[0], slabs), place[1], own)
 
-            return function(render, own, field)
+            return function(view, render, own, field)
 
         return jax.lax.map(one, (level.views, level.pixel_sizes, level.slabs, fixed))
 

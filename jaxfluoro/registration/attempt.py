@@ -1,0 +1,98 @@
+"""One attempt: solve from a proposal, and assess the solution beside its rivals."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+
+from ..geometry.camera import Camera
+from ..geometry.checks import is_traced
+from ..geometry.pose import Pose
+from ..geometry.xray import Xray
+from ..projection.slabs import Slabs
+from .assess import Assessment, assess, with_rivals
+from .job import Job, cameras_of, with_cameras
+from .pyramid import canvas_for
+from .refine import Scene, Values, linearize, refine
+from .rough import Placements, corrected, limits_of
+from .search import Proposal
+from .search.repeats import find_repeats
+from .solve import ONLY_FINEST, Solution
+from .solvers import GaussNewton
+from .terms.base import Linearization
+from .terms.correlation import LocalNCC
+
+
+class Attempt(NamedTuple):
+    """Where an attempt ended. Nothing in it has a derivative.
+
+    Attributes:
+        scene: What the job's solver saw.
+        found: Its solution.
+        pose: That solution's.
+        cameras: Those that go with the pose.
+        values: What the next frame of a run starts from.
+        verdict: Whether to believe it.
+    """
+
+    scene: Scene
+    found: Solution
+    pose: Pose
+    cameras: list[Camera]
+    values: Values
+    verdict: Assessment
+
+
+def attempt(
+    job: Job, xrays: Sequence[Xray], proposal: Proposal, slabs: Slabs | None = None
+) -> Attempt:
+    """Solve and assess. The repeats of the anatomy are left to `check_repeats`."""
+    values, levels, candidates = proposal
+    cameras, strain = cameras_of(xrays), np.zeros((), np.float32)
+    scene = job.scene(xrays, values, job.canvas_for(xrays))
+    is_apart = isinstance(values, Placements) and not job.solver.refines_cameras
+    if is_apart:
+        assert scene.leeway is not None
+        values = refine(job.volume, scene, LocalNCC(), GaussNewton(), levels).values
+        pose, cameras, strain = corrected(cameras, scene.leeway, scene.center, values)
+        xrays, levels = with_cameras(xrays, cameras), ONLY_FINEST
+        scene = job.scene(xrays, pose, job.canvas_for(xrays))
+    found = refine(job.volume, scene, job.objective, job.solver, levels, slabs)
+    pose, values = found.values, values if is_apart else found.values
+    if scene.leeway is not None:
+        pose, cameras, strain = corrected(cameras, scene.leeway, scene.center, found.values)
+    judged, evidence = _evidence(job, xrays, scene, found)
+    verdict = assess(judged, evidence, found.values, candidates, limits_of(xrays), strain)
+    return Attempt(scene, found, pose, cameras, values, verdict)
+
+
+def check_repeats(
+    job: Job, xrays: Sequence[Xray], last: Attempt, is_searched: Any, is_wanted: Any = np.True_
+) -> Attempt:
+    """The attempt, which is no longer ok if a repeat of the anatomy fits as well.
+
+    A search's range rules out a repeat that fits only about as well.
+    """
+    verdict, is_part = last.verdict, job.whole is not None
+    xrays = with_cameras(xrays, [camera.exact() for camera in last.cameras])
+    canvas = job.canvas_for(xrays) if _is_default(job) else canvas_for(xrays)
+    where = job.region, last.pose, canvas, verdict
+    wanted = is_wanted & (verdict.status == 0)
+    repeats = find_repeats(job.whole or job.volume, is_part, xrays, *where, wanted)
+    return last._replace(verdict=with_rivals(verdict, *repeats, is_searched))
+
+
+def _evidence(
+    job: Job, xrays: Sequence[Xray], scene: Scene, found: Solution
+) -> tuple[Scene, Linearization]:
+    """The default objective's linearization at a solution, and the scene that it was made in."""
+    if _is_default(job) and found.linearization is not None:
+        return scene, found.linearization
+    canvas = job.canvas_for(xrays) if _is_default(job) else canvas_for(xrays)
+    scene = job.scene(xrays, found.values, canvas)
+    return scene, linearize(job.volume, scene, LocalNCC(), found.values)
+
+
+def _is_default(job: Job) -> bool:
+    return not is_traced(job.objective) and bool(eqx.tree_equal(job.objective, LocalNCC()))

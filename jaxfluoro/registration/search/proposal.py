@@ -1,0 +1,112 @@
+"""What a solve starts from: the user's pose, the landmarks' own, or what a search finds."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike, Bool
+
+from ...control import choose
+from ...geometry.eager import library
+from ...geometry.landmarks import Landmarks
+from ...geometry.pose import Pose
+from ...geometry.resection import start_from
+from ...geometry.xray import Xray
+from ...projection.pyramid import VolumePyramid
+from ...stages import stage
+from ..candidates import Candidates, best_of, single_candidate
+from ..refine import Values
+from ..region import Region
+from ..rough import Placements, limits_of, refines
+from ..solve import ALL_LEVELS, FROM_COARSE, ONLY_FINEST, Levels
+from .each_view import find_in_each, range_between, stacked, widened
+from .hypotheses import Search
+from .rounds import find
+
+# A solve alone reaches this far.
+_NEAR = Search(5, 10)
+# Views whose cameras are within these degrees, mm and share of focal length are searched as one.
+_NEARLY_EXACT = np.array([0.5, 2.0, 0.005], np.float32)
+# The mm that are searched about the landmarks' pose: less than halfway to the next vertebra.
+_ABOUT_CLICKS = 12.0
+
+
+class Proposal(NamedTuple):
+    """The values to start from, the pyramid levels that they need, and their rivals."""
+
+    values: Values
+    levels: Levels
+    candidates: Candidates
+
+
+def propose(
+    volume: VolumePyramid,
+    xrays: Sequence[Xray],
+    region: Region,
+    start: Pose | None,
+    search: Search | None,
+    landmarks: Landmarks | None = None,
+    is_brief: Bool[ArrayLike, ""] = np.False_,
+) -> Proposal:
+    """The proposal for `register`'s arguments of these names. `find` explains `is_brief`."""
+
+    def about(start: Pose | None, search: Search | None) -> Proposal:
+        return _about(volume, xrays, region, start, search, is_brief)
+
+    if landmarks is None or not landmarks.fix_a_pose or (search is None and start is not None):
+        return about(start, search)
+    clicked = _start_from(landmarks, [xray.require_camera().exact() for xray in xrays])
+    if search is None:
+        return about(clicked, None)
+    near = about(clicked, Search(search.degrees, min(search.mm, _ABOUT_CLICKS)))
+    # With no click to spare, a bad one cannot be told from the others.
+    is_lost = (near.candidates.confidence < 1) & library(is_brief).logical_not(is_brief)
+    return choose(is_lost, lambda: _better(near, about(start, search)), lambda: near)
+
+
+def unsearched(values: Values, pose: Pose, levels: Levels) -> Proposal:
+    """The proposal of some values as they are. `pose` is what they stand for."""
+    return Proposal(values, levels, single_candidate(pose))
+
+
+def values_at(pose: Pose, xrays: Sequence[Xray]) -> Values:
+    """What is solved for, at a pose and with the cameras as they were given."""
+    return _placements(stacked(pose, len(xrays))) if refines(xrays) else pose
+
+
+def _about(
+    volume: VolumePyramid,
+    xrays: Sequence[Xray],
+    region: Region,
+    start: Pose | None,
+    search: Search | None,
+    is_brief: Any,
+) -> Proposal:
+    if start is None and search is None:
+        raise ValueError("search=None refines a starting pose, so it needs one")
+    limits = limits_of(xrays)
+    if limits is not None and (limits > _NEARLY_EXACT).any():
+        search = widened(search or _NEAR, limits)
+        if len(xrays) > 1:
+            ranges = search, range_between(limits)
+            candidates, poses = find_in_each(volume, xrays, region, start, *ranges, is_brief)
+            return Proposal(_placements(poses), ONLY_FINEST, candidates)
+    if search is None:
+        assert start is not None
+        return unsearched(values_at(start, xrays), start, ALL_LEVELS)
+    candidates = find(volume, xrays, region, start, search, is_brief)
+    levels = FROM_COARSE if refines(xrays) else ONLY_FINEST
+    return Proposal(values_at(best_of(candidates), xrays), levels, candidates)
+
+
+def _placements(poses: Pose) -> Placements:
+    return Placements(poses, jnp.asarray(np.zeros(len(poses.matrix), np.float32)))
+
+
+def _better(one: Proposal, other: Proposal) -> Proposal:
+    is_better = other.candidates.confidence > one.candidates.confidence
+    return choose(is_better, lambda: other, lambda: one)
+
+
+_start_from = stage(start_from)

@@ -1,0 +1,166 @@
+"""The obvious rivals of a pose: where anatomy repeats, as vertebrae and ribs do, the next repeat.
+
+One correlation of the first X-ray with a wider DRR finds them. Those that come close are refined.
+A part of a volume, chosen by labels or a radius, must show that no other part explains the same
+pixels better, since its true place may lie outside the X-ray.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from ...control import choose, repeat, staged, take
+from ...geometry.eager import library
+from ...geometry.linalg import length
+from ...geometry.pose import Pose
+from ...geometry.xray import Xray
+from ...projection.pyramid import VolumePyramid
+from ...projection.render import project
+from ...stages import stage
+from ..assess import BEYOND_DOUBT, Assessment
+from ..assess.match import correlations, score_of
+from ..pyramid import windows
+from ..refine import refine, scene_at
+from ..region import Region
+from ..solve import ALL_LEVELS
+from ..terms.correlation import LocalNCC
+from ..views import View
+from .correlate import features
+from .rivals import RANKING_SOLVER
+
+#: The most repeats that are refined.
+REPEATS = 3
+# The X-ray's side in pixels. The DRR is twice as wide, by at least this many mm on each side.
+_SIDE, _REACH = 64, 75.0
+# A shift is refined if its correlation is this share of that with no shift: the first for a whole
+# volume whose match is beyond doubt, and the second for a part or a weaker match.
+_CLOSE = np.array([0.55, 0.35], np.float32)
+# Nearer than this many of those pixels, a peak is only a ripple of the same one.
+_APART = 6
+
+
+class Repeats(NamedTuple):
+    """Stacked rivals, and each one's score as a share of the pose's; 0 where there is none."""
+
+    poses: Pose
+    shares: Float[ArrayLike, "*batch repeats"]
+
+
+@staged
+def find_repeats(
+    volume: VolumePyramid,
+    is_part: bool,
+    xrays: Sequence[Xray],
+    region: Region,
+    pose: Pose,
+    canvas: int,
+    verdict: Assessment,
+    is_wanted: Bool[ArrayLike, ""],
+) -> Repeats:
+    """The repeats of a pose that was assessed on this canvas.
+
+    If `is_part`, then only `region` was registered, and `volume` is the whole.
+    """
+    xp, center = library(verdict, pose, is_wanted), verdict.center
+    traced = xp is not np
+
+    def look() -> tuple[Any, Any]:
+        radius = xp.asarray(region.radius) + np.float32(0 if is_part else _REACH)
+        views = windows(xrays, pose, region.center, radius, canvas)
+        *images, steps = _compared(volume, views, center, pose)
+        shifts, heights = _peaks(*map(xp.asarray, images))
+        return (shifts[..., None] * xp.asarray(steps)).sum(1), heights
+
+    nothing = np.zeros((REPEATS + 1, 3), np.float32), np.zeros(REPEATS + 1, np.float32)
+    shifts, heights = choose(is_wanted, look, lambda: nothing)
+    starts = xp.asarray(pose.matrix) + xp.pad(shifts[..., None], ((0, 0), (0, 1), (3, 0)))
+    close = xp.where((xp.asarray(verdict.confidence) >= BEYOND_DOUBT) & (not is_part), *_CLOSE)
+    last = (heights[1:] > xp.maximum(close * heights[0], 0)).sum(dtype=np.int32)
+
+    # The whole has not been compared with these pixels yet, so it is first refined with no shift.
+    def refine_next(state: Any) -> tuple[Any, None, Any]:
+        number, matrices, losses = state
+        start = Pose(jnp.asarray(starts[number]))
+        ball = _same_pixels(region, center, pose, start) if is_part else region
+        near = scene_at(volume.outline, xrays, ball, start, canvas)
+        found = refine(volume, near, LocalNCC(), RANKING_SOLVER, ALL_LEVELS)
+        is_this = np.arange(REPEATS + 1) == number
+        matrices = xp.where(is_this[:, None, None], xp.asarray(found.values.matrix), matrices)
+        losses = xp.where(is_this, xp.asarray(found.loss), losses)
+        return (number + 1, matrices, losses), None, number < last
+
+    first = (
+        np.int32(not is_part),
+        starts,
+        xp.asarray(verdict.loss) * np.eye(REPEATS + 1, dtype="f4")[0],
+    )
+    _, matrices, losses = choose(
+        last > 0, lambda: repeat(refine_next, first, traced=traced)[0], lambda: first
+    )
+    poses, scores = Pose(jnp.asarray(matrices[1:])), score_of(losses)
+    is_apart = choose(
+        last > 0,
+        lambda: _is_apart(poses, pose, center, shifts[1:]),
+        lambda: np.zeros(REPEATS, bool),
+    )
+    return Repeats(poses, xp.asarray(is_apart) * scores[1:] / xp.maximum(scores[0], 1e-6))
+
+
+@stage
+def _compared(
+    volume: VolumePyramid, views: View, center: Float[ArrayLike, "3"], pose: Pose
+) -> tuple[Float[Array, "side side"], Float[Array, "wide wide"], Float[Array, "2 3"]]:
+    """The features of the first view and of a wider DRR, and the mm of a step down and across."""
+    view = take(views, 0)
+    low, high = view.field()
+    step = jnp.maximum((high - low) / _SIDE, 2 * _REACH / _SIDE / view.camera.pixel_size(center))
+    small = view.window((low + high - step * (_SIDE - 1)) / 2, step, (_SIDE, _SIDE))
+    camera = small.camera.crop((-_SIDE / 2, -_SIDE / 2), (2 * _SIDE, 2 * _SIDE))
+    drr = project(volume.grid_for(camera.pixel_size(center)), camera, pose, whole_slices=True)
+    origins, directions = (part[:, 1::-1].T for part in camera.ray_matrices())
+    depth = jnp.sum(camera.normalized[2] * jnp.append(center, 1))
+    images = features(small.image, small.weight), features(drr, jnp.ones_like(drr))
+    return *images, origins + depth * directions
+
+
+def _peaks(
+    xray: Float[ArrayLike, "side side"], drr: Float[ArrayLike, "wide wide"]
+) -> tuple[Any, Any]:
+    """No shift and then the DRR's best other shifts, as (down, across), and their correlations."""
+    xp, half = library(xray, drr), _SIDE // 2
+    surface = correlations(xp.pad(xray, half), drr)
+    highest = surface
+    for axis in (0, 1):
+        highest = xp.stack([xp.roll(highest, shift, axis) for shift in (-1, 0, 1)]).max(0)
+    surface = xp.roll(xp.where(surface < highest, -np.inf, surface), (half, half), (0, 1))
+    surface = surface[: _SIDE + 1, : _SIDE + 1].ravel()
+    places = np.indices((_SIDE + 1, _SIDE + 1), np.float32).reshape(2, -1).T - half
+    shifts, heights = [np.zeros(2, np.float32)], [highest[0, 0]]
+    for _ in range(REPEATS - 1):
+        surface = xp.where(xp.abs(places - shifts[-1]).max(1) > _APART, surface, -np.inf)
+        shifts.append(xp.asarray(places)[surface.argmax()])
+        heights.append(surface.max())
+    # A repeat on one side suggests one on the other, which the curve of a spine may have hidden.
+    shifts.insert(2, -shifts[1])
+    heights.insert(2, heights[1])
+    return xp.stack(shifts), xp.stack(heights)
+
+
+@stage
+def _same_pixels(region: Region, center: Float[ArrayLike, "3"], pose: Pose, moved: Pose) -> Region:
+    """The region that lies, at the pose `moved`, where this one lies at `pose`."""
+    points = moved.inverse().apply(jnp.stack([pose.apply(region.center), center]))
+    return region._replace(center=points[0], target=points[1], has_target=jnp.ones((), bool))
+
+
+@stage
+def _is_apart(
+    rivals: Pose, pose: Pose, center: Float[ArrayLike, "3"], shifts: Float[ArrayLike, "repeats 3"]
+) -> Bool[Array, " repeats"]:
+    """Whether each rival has kept at least half of its shift, and so has not slid back."""
+    point = jnp.append(pose.inverse().apply(center), 1)
+    moves = (rivals.matrix[:, :3] * point).sum(-1) - center
+    return (moves * shifts).sum(1) > length(jnp.asarray(shifts)) ** 2 / 2

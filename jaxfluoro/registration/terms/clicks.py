@@ -1,0 +1,59 @@
+"""The term that holds points of the volume near where they were clicked in the X-rays."""
+
+from typing import Any, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from ...geometry.eager import library
+from ...geometry.landmarks import Landmarks
+from ..pyramid import Level
+from ..unknowns import AbstractUnknowns
+from ..views import View
+from .base import AbstractMeasurements
+
+# A click is good to this many pixels, or this many mm at the patient if that is more.
+_PIXELS, _MM = 2.0, 1.0
+# A click that is this many standard deviations off counts half, and a far one not at all.
+_OUTLIER = 3.0
+# Points are filled up to a multiple of this, so that other counts share a program.
+_ROOM = 8
+
+
+@final
+class ClicksTerm(AbstractMeasurements):
+    """The clicks' distances from their points, under Geman and McClure's robust loss."""
+
+    points: Float[ArrayLike, "*batch n 3"]
+    pixels: Float[ArrayLike, "*batch views n 2"]
+    is_clicked: Bool[ArrayLike, "*batch views n"]
+
+    @classmethod
+    def of(cls, landmarks: Landmarks) -> "ClicksTerm":
+        """The term for some landmarks."""
+        xp, spare = library(landmarks), (0, -len(landmarks.points) % _ROOM)
+        pixels = xp.pad(
+            xp.asarray(landmarks.pixels), ((0, 0), spare, (0, 0)), constant_values=np.nan
+        )
+        points = xp.pad(xp.asarray(landmarks.points), (spare, (0, 0)), mode="edge")
+        return cls(points, xp.nan_to_num(pixels), xp.isfinite(pixels).all(-1))
+
+    def misses(self, view: View, camera: Any, pose: Any) -> Float[Array, "n 2"]:
+        """From each click to its point in one view, in standard deviations; 0 without a click."""
+        points = pose.apply(self.points)
+        shown = view.corner[::-1] + view.step[::-1] * camera.project(points)
+        deviation = jnp.maximum(
+            _PIXELS, _MM / jax.lax.stop_gradient(view.detector_pixel(points[0]))
+        )
+        clicks, is_clicked = (jnp.asarray(a)[view.index] for a in (self.pixels, self.is_clicked))
+        return jnp.where(is_clicked[:, None], (shown - clicks) / deviation, 0)
+
+    def errors(self, unknowns: AbstractUnknowns, values: Any, level: Level) -> Float[Array, " n"]:
+        misses = jax.vmap(lambda view: self.misses(view, *unknowns.place(values, view)))(
+            level.views
+        )
+        return (
+            misses * jax.lax.rsqrt(1 + (misses**2).sum(-1, keepdims=True) / _OUTLIER**2)
+        ).ravel()

@@ -36,7 +36,7 @@ LEAST_STRUCTURE = 0.05
 #: The tiles' scatter misses what neighboring tiles share; real errors run this much larger.
 SPREAD = 1.25
 #: The pixels by which a whole view may be shifted, as by its calibration,
-SHARED_SHIFT = 0.2
+SHARED_SHIFT = 0.1
 #: and by which all its edges may lie outward or inward, as by blur and beam hardening.
 SHARED_SWELL = 0.6
 #: An outline is where a segmentation put it. Other edges swell by only this share.
@@ -44,4 +44,4 @@ INNER_SWELL = 0.15
 #: The pixels by which a view may be off in any other way.
 SHARED_MOTION = 0.06
 #: A rigid body keeps this agreement. With none, its parts count as this many pixels apart.
-USUAL_AGREEMENT, UNSEEN_MOTION = 0.9, 4.0
+USUAL_AGREEMENT, UNSEEN_MOTION = 0.92, 4.0

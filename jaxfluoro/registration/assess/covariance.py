@@ -41,10 +41,10 @@ class Errors(NamedTuple):
         next_step: The pixels by which another Gauss-Newton step would move the images.
     """
 
-    covariance: Float[ArrayLike, "6 6"]
-    view_covariances: Float[ArrayLike, "views 6 6"]
-    disagreement: Float[ArrayLike, ""]
-    next_step: Float[ArrayLike, ""]
+    covariance: Float[Array, "6 6"]
+    view_covariances: Float[Array, "views 6 6"]
+    disagreement: Float[Array, ""]
+    next_step: Float[Array, ""]
 
 
 @stage
@@ -74,6 +74,7 @@ def errors_of(
         usual = spread(
             constants.SPREAD * (twists - twists.mean(0)),
             constants.SHARED_SHIFT * shifts,
+            constants.SHARED_SHIFT / 2 / view.side * depth,
             constants.SHARED_SWELL * swell * depth,
             constants.SHARED_MOTION * pixel * basis.T,
         )

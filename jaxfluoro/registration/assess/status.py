@@ -105,13 +105,20 @@ def assess(
     status: Any = np.int32(Status.OK)
     for fault in reversed(faults):
         status = xp.where(faults[fault], np.int32(fault), status)
-    score, loss = match.score.min(), xp.asarray(found.fit.losses).mean()
     is_settled = xp.isin(
-        status, np.array([Status.BLANK, Status.OUT_OF_VIEW, Status.MIRRORED], np.int32)
+        status, np.array([Status.BLANK, Status.OUT_OF_VIEW, Status.MIRRORED], "i4")
     )
-    own: Any = errors.covariance, errors.view_covariances, scene.center, candidates.poses.matrix
     return Assessment(
-        status, score, *own, score * shares, loss, confidences.min(), ~is_sure & ~is_settled
+        status,
+        match.score.min(),
+        errors.covariance,
+        errors.view_covariances,
+        scene.center,
+        candidates.poses.matrix,
+        match.score.min() * shares,
+        xp.asarray(found.fit.losses).mean(),
+        confidences.min(),
+        ~is_sure & ~is_settled,
     )
 
 

@@ -94,7 +94,8 @@ def assess(
         Status.BLANK: match.is_blank.any(),
         # A search may have dragged the volume into view, to no avail.
         Status.OUT_OF_VIEW: ~(match.coverage > 0).all() | (is_poor.any() & ~began_in_view),
-        Status.MIRRORED: (mirrored > 1) & (confidences.min() * mirrored > 1),
+        # The confidence grows about as the cube of the score.
+        Status.MIRRORED: (mirrored > 1) & (confidences.min() * mirrored**3 > 1),
         Status.VIEWS_DISAGREE: is_torn,
         Status.POOR_MATCH: is_poor.any(),
         Status.AMBIGUOUS: shares[1] > constants.RIVAL,

@@ -21,6 +21,8 @@ Row = dict[str, Any]
 RESULTS = Path(__file__).parent / "results"
 #: A file of this name marks a data folder that `stand_ins.py` made.
 STAND_IN = "stand-in"
+# A call is repeated for about this many seconds.
+_PATIENCE = 1.5
 
 
 def data_path(name: str) -> Path:
@@ -50,6 +52,18 @@ def warm_seconds(function: Callable[[], Any], repeats: int = 7) -> float:
     """The median time of a call, after one that is not counted."""
     seconds(function)
     return float(np.median([seconds(function) for _ in range(repeats)]))
+
+
+def repeated(call: Callable[[], Any], least: int = 1) -> tuple[list[float], list[Any]]:
+    """The times of a first call and of its repeats, and the first few results."""
+    times, results = [], []
+    while len(times) <= least or (sum(times[1:]) < _PATIENCE and len(times) < 50):
+        start = time.perf_counter()
+        result = jax.block_until_ready(call())
+        times.append(time.perf_counter() - start)
+        results += [result] * (len(times) <= least)
+        del result
+    return times, results
 
 
 def peak_gb() -> float:
@@ -110,13 +124,15 @@ def hardware() -> str:
     return f"{name}, JAX {jax.__version__}" + is_stand_in * ", with stand-in data"
 
 
-def record(name: str, rows: list[Row], shown: list[Row] | None = None) -> None:
+def record(
+    name: str, rows: list[Row], shown: list[Row] | None = None, folder: Path = RESULTS
+) -> None:
     """Print a table, or some of its rows, and write it to `results/<name>.json` for the book."""
     for row in map(_rounded, shown or rows):
         print("  ".join(f"{key}: {cell}" for key, cell in row.items()), flush=True)
-    RESULTS.mkdir(exist_ok=True)
+    folder.mkdir(exist_ok=True)
     table = {"hardware": hardware(), "rows": list(map(_rounded, rows))}
-    (RESULTS / f"{name}.json").write_text(json.dumps(table, indent=1) + "\n")
+    (folder / f"{name}.json").write_text(json.dumps(table, indent=1) + "\n")
 
 
 def update(name: str, row: Row, place: Callable[[Row], Any]) -> None:

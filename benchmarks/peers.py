@@ -17,6 +17,14 @@ import jaxfluoro as jf
 from jaxfluoro.io import conventions
 
 DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
+#: The largest RMS difference from a peer's image, as a fraction of the maximum.
+AGREEMENT = 0.03
+
+
+def check_image(name: str, image: np.ndarray, ours: np.ndarray) -> None:
+    """Raise unless a peer rendered the image that we did."""
+    if not (rms := np.sqrt(np.mean((image - ours) ** 2)) / ours.max()) < AGREEMENT:
+        raise ValueError(f"{name}'s image differs from ours by {rms:.2g} of the maximum")
 
 
 def rtk(
@@ -95,21 +103,29 @@ def plastimatch(volume: jf.Volume, camera: jf.Camera, folder: Path) -> tuple[flo
     ]  # It integrates in cm, and looks from the source.
 
 
-def nanodrr(volume: jf.Volume, camera: jf.Camera, by: str = "") -> Callable[[], Any]:
+def nanodrr(
+    volume: jf.Volume,
+    camera: jf.Camera,
+    by: str = "",
+    poses: Sequence[jf.Pose | None] = (None,),
+    as_graph: bool = False,
+) -> Callable[[], Any]:
     """nanodrr, with a sample for each voxel of the longest side. On a GPU it uses Triton."""
     import torch
     from nanodrr.data import Subject
     from nanodrr.drr import render
 
     subject = Subject.from_images(*_images(volume), convert_to_mu=False).to(DEVICE)
+    views = [conventions.to_nanodrr(camera, pose).values() for pose in poses]
     k_inv, rt_inv = (
-        torch.tensor(matrix, dtype=torch.float32, device=DEVICE)[None]
-        for matrix in conventions.to_nanodrr(camera).values()
+        torch.tensor(np.stack(matrices), dtype=torch.float32, device=DEVICE)
+        for matrices in zip(*views, strict=True)
     )
-    sdd = torch.tensor([_beyond(volume, camera)], device=DEVICE)
+    sdd = torch.tensor([_beyond(volume, camera)] * len(poses), device=DEVICE)
     return _torch_call(
         partial(render, subject, k_inv, rt_inv, sdd, *camera.shape, n_samples=max(volume.shape)),
         {"pose": rt_inv, "voxels": subject.image}.get(by),
+        as_graph,
     )
 
 
@@ -185,18 +201,39 @@ def _images(volume: jf.Volume) -> list[Any]:
     ]
 
 
-def _torch_call(render: Callable[[], Any], by: Any) -> Callable[[], Any]:
-    """A call that gives the image, summed over any labels, or its squares' gradient by a tensor."""
+def _torch_call(render: Callable[[], Any], by: Any, as_graph: bool = False) -> Callable[[], Any]:
+    """A call for the images, summed over any labels, or their squares' gradient by a tensor."""
     import torch
 
     if by is not None:
         by.requires_grad_()
 
+    def launch() -> Any:
+        out = render()
+        if by is not None:
+            return torch.autograd.grad(out.square().sum(), by)[0]
+        return out.sum(1) if out.shape[1] > 1 else out[:, 0]
+
+    if DEVICE == "cpu":
+        return launch
+    run = _captured(launch) if as_graph else launch
+
     def call() -> Any:
-        out = render()[0]
-        out = out.sum(0) if by is None else torch.autograd.grad(out.square().sum(), by)[0]
-        if DEVICE == "cuda":
-            torch.cuda.synchronize()
+        out = run()
+        torch.cuda.synchronize()
         return out
 
     return call
+
+
+def _captured(launch: Callable[[], Any]) -> Callable[[], Any]:
+    """The same kernels, recorded once as a CUDA graph."""
+    import torch
+
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        launch()
+    with torch.cuda.graph(graph, stream=stream):
+        out = launch()
+    return lambda _alive=launch: graph.replay() or out

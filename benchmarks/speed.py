@@ -30,31 +30,25 @@ from typing import Any
 import cases
 import jax
 import numpy as np
-from common import Row, child, command, data_path, peak_gb, rtk_frame, update, warm_seconds
+from common import (
+    Row,
+    child,
+    command,
+    data_path,
+    peak_gb,
+    repeated,
+    rtk_frame,
+    update,
+    warm_seconds,
+)
 from tasks import CASES, TASKS, Chest, Command, Drr, Registration, volume_file
 
 import jaxfluoro as jf
 
-#: The largest RMS difference from a peer's image, as a fraction of the maximum.
-AGREEMENT = 0.03
-# A call is repeated for about this many seconds.
-_PATIENCE = 1.5
 _MOST_SAMPLES = 2**27
 _IMPORT = ("import jaxfluoro", "", "Python")
 _NAMES = [*(task.name for task in TASKS), _IMPORT]
 _COLUMNS = ("feature", "input", "interface")
-
-
-def repeated(call: Any, least: int = 1) -> tuple[list[float], list[Any]]:
-    """The times of a first call and of its repeats, and the first few results."""
-    times, results = [], []
-    while len(times) <= least or (sum(times[1:]) < _PATIENCE and len(times) < 50):
-        start = time.perf_counter()
-        result = jax.block_until_ready(call())
-        times.append(time.perf_counter() - start)
-        results += [result] * (len(times) <= least)
-        del result
-    return times, results
 
 
 def measure(task: Any, folder: Path) -> Row:
@@ -97,9 +91,9 @@ def drr_peers(task: Drr, folder: Path) -> dict[str, float]:
     if on_cpu and not task.labels and not task.by:
         found["plastimatch"] = peers.plastimatch(mu, camera, folder)
     for name, (_, image) in found.items() if not task.by else ():
-        image = image if isinstance(image, np.ndarray) else image.cpu().numpy()
-        if not (rms := np.sqrt(np.mean((image - ours) ** 2)) / ours.max()) < AGREEMENT:
-            raise SystemExit(f"{name}'s image differs from ours by {rms:.2g} of the maximum")
+        peers.check_image(
+            name, image if isinstance(image, np.ndarray) else image[0].cpu().numpy(), ours
+        )
     return {name: took for name, (took, _) in found.items()}
 
 

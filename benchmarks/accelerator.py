@@ -1,18 +1,19 @@
 """Checks and times on a GPU, from the lumbar phantom alone, within 8 minutes.
 
-The checks come first. Each gives the largest difference from the CPU's result, and between two runs,
-as fractions of the largest value.
+The checks come first. Each gives the largest difference from the CPU's result, and between two
+runs, as fractions of the largest value.
 
-*Cold* is a first call, with no compilation cache. *Warm* is the median wall time of later calls, until
-the result is ready, for each image of a batch. The peak is the most GPU memory that JAX has held for
-that input so far. nanodrr uses its Triton kernel in float32, with a sample for each voxel of the
-longest side, and the same attenuation and cameras. Its columns are its time over our warm time, so above
-1 jaxfluoro is faster: once for its `render`, and once for a replayed CUDA graph of that call, which
-leaves out all its Python. Registrations use five simulated X-rays, and the error is their worst mRPD.
+*Cold* is a first call, with no compilation cache. *Warm* is the median wall time of later calls,
+until the result is ready, for each image of a batch. The peak is the most GPU memory that JAX has
+held for that input so far. nanodrr uses its Triton kernel in float32, with a sample for each voxel
+of the longest side, and the same attenuation and cameras. Its columns are its time over our warm
+time, so above 1 jaxfluoro is faster: once for its `render`, and once for a replayed CUDA graph of
+that call, which leaves out all its Python. Registrations use five simulated X-rays, and the errors
+are the worst of those.
 
-Each group of rows runs in a process of its own, and a row that fails or overruns ends only its group.
-Give regular expressions to run only the groups whose names match. `--tiny` shrinks every input and
-keeps no results, to try the script on a CPU.
+Each group of rows runs in a process of its own, and a row that fails or overruns ends only its
+group. Give regular expressions to run only the groups whose names match. `--tiny` shrinks every
+input and keeps no results, to try the script on a CPU.
 """
 
 import faulthandler

@@ -99,9 +99,9 @@ def registrations(spacing: float, side: int) -> Iterator[Row]:
         call = partial(lambda register, inputs: register(*next(inputs)), register, inputs)
         scene = f"{'x'.join(map(str, ready.shapes[0]))}, {side}x{side}"
         row, results = _timed(f"register, {start}", scene, call, least=len(xrays))
-        errors = [float(jf.mrpd(result.pose, truth, cases.CUBE, camera)) for result in results]
+        errors = cases.worst_errors([(one.pose, truth, cases.CUBE) for one in results], camera)
         is_ok = all(result.ok for result in results)
-        yield row | {"error (mm)": max(errors)} | ({} if is_ok else {"failed": "it is not ok"})
+        yield row | errors | ({} if is_ok else {"failed": "it is not ok"})
 
 
 def learning(spacing: float, side: int, is_tiny: bool) -> Iterator[Row]:

@@ -2,12 +2,13 @@
 
 import functools
 import importlib.util
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from common import data_path
+from common import Row, data_path
 
 import jaxfluoro as jf
 
@@ -34,6 +35,12 @@ class Case(NamedTuple):
         if views == 1:
             return float(jf.mrpd(pose, self.truth, self.targets, self.xrays[0].require_camera()))
         return float(jf.mtre(pose, self.truth, self.targets))
+
+
+def worst_errors(found: Iterable[tuple[jf.Pose, jf.Pose, Any]], camera: jf.Camera) -> Row:
+    """The largest mRPD and mTRE of some (pose, truth, targets) that one camera saw."""
+    errors = np.array([(jf.mrpd(*one, camera), jf.mtre(*one)) for one in found], float)
+    return dict(zip(("mRPD (mm)", "mTRE (mm)"), errors.max(0), strict=True))
 
 
 @functools.cache

@@ -10,9 +10,9 @@ The study has 20 resamplings of the chest CT, from 96x96x90 to 512x512x600 voxel
 detector of its own. The command line is timed as a whole process, on DiffDRR's CT as a NIfTI file
 and on the vessels, after one run on the chest. Tracking follows 500 simulated frames of 1024x1024
 that a generator makes. The gradient is that of a point's place on the first five chest cases, along
-a change of the X-rays that shifts and shears them, against central differences of 0.1 pixels. With
-one view the place is the point's pixel, since its depth is too weakly fixed for differences to
-settle.
+a change of the X-rays that shifts and shears them, against central differences of 0.1 pixels, which
+are solved to 0.001 pixels. With one view the place is the point's pixel, since its depth is too
+weakly fixed for differences to settle. Errors are the worst of a row.
 """
 
 import json
@@ -48,11 +48,6 @@ def visit(ct: jf.Volume, shape: tuple[int, int] = _SHAPE) -> tuple[np.ndarray, j
     return pixels, camera, cases.off(jf.Pose.identity(), center, (15, 30), random)
 
 
-def error(result: jf.Result, ct: jf.Volume, camera: jf.Camera) -> float:
-    """The mRPD of a result for `visit`."""
-    return float(jf.mrpd(result.pose, jf.Pose.identity(), ct.center + cases.CUBE, camera))
-
-
 def first(start: str) -> Row:
     """The first call of a process."""
     ready, case = jf.prepare(read("chest")), cases.stored("chest")[0]
@@ -72,7 +67,9 @@ def another(name: str) -> Row:
         results.append(jf.register(jf.prepare(ct), jf.Xray.from_intensity(pixels, camera), start))
         return results[0]
 
-    return {"seconds": seconds(run), "error (mm)": error(results[0], ct, camera)}
+    row = {"seconds": seconds(run)}
+    found = results[0].pose, jf.Pose.identity(), ct.center + cases.CUBE
+    return row | cases.worst_errors([found], camera)
 
 
 def study() -> Row:
@@ -90,9 +87,10 @@ def study() -> Row:
             xray, targets = jf.Xray.from_intensity(pixels, camera), ct.center + cases.CUBE
             trial = jf.batch.Trial(number, xray, start, jf.Pose.identity(), targets)
             rows = jf.batch.study(Path(folder, "table.csv"), ct, [trial], progress=False)
-            errors.append(rows[0]["mrpd_mm"])
+            errors.append((rows[0]["mrpd_mm"], rows[0]["mtre_mm"]))
     count = max(compiled.count(f"jit({name})") for name in ("correlate", "screen", "_solve"))
-    return {"searches compiled": count, "error (mm)": max(errors)}
+    mrpd, mtre = np.max(errors, axis=0)
+    return {"searches compiled": count, "mRPD (mm)": mrpd, "mTRE (mm)": mtre}
 
 
 def command_line(name: str) -> Row:
@@ -122,10 +120,8 @@ def tracking() -> Row:
             yield jf.Xray.from_intensity(jax.image.resize(pixels, camera.shape, "linear"), camera)
 
     results, targets = jf.track(ready, frames(), poses[0]), ct.center + cases.CUBE
-    errors = [
-        jf.mrpd(one.pose, pose, targets, camera) for one, pose in zip(results, poses, strict=True)
-    ]
-    return {"peak GB": peak_gb(), "error (mm)": float(max(errors))}
+    found = [(one.pose, pose, targets) for one, pose in zip(results, poses, strict=True)]
+    return {"peak GB": peak_gb()} | cases.worst_errors(found, camera)
 
 
 def gradient(views: int) -> Row:
@@ -138,15 +134,18 @@ def gradient(views: int) -> Row:
         down, right = jnp.gradient(images, axis=(1, 2))
         change = (down + jnp.linspace(-1, 1, 256)[:, None] * right) * (images > 0)
 
-        def place(images: Any) -> Any:
+        def place(images: Any, solver: jf.GaussNewton | None = None) -> Any:
             changed = [
                 jf.Xray(image, x.camera, x.mask) for image, x in zip(images, xrays, strict=True)
             ]
-            moved = jf.register(ready, changed, case.starts["near"], search=None).pose.apply(point)
+            result = jf.register(ready, changed, case.starts["near"], search=None, solver=solver)
+            moved = result.pose.apply(point)
             return moved if views > 1 else xrays[0].require_camera().project(moved)
 
         slope = jnp.tensordot(jax.jacrev(place)(images), change, 3)
-        central = (place(images + 0.1 * change) - place(images - 0.1 * change)) / 0.2
+        # The default tolerance would blur so small a difference.
+        exact = jf.GaussNewton(tolerance=0.001)
+        central = (place(images + 0.1 * change, exact) - place(images - 0.1 * change, exact)) / 0.2
         return float(jnp.linalg.norm(slope - central) / jnp.linalg.norm(central))
 
     return {"difference %": 100 * max(map(difference, cases.stored("chest")[:5]))}

@@ -3,10 +3,10 @@
 Each row is 20 cases. The error is mRPD with one view and mTRE with two; a success is under 2 mm.
 `near` only refines, `far` uses the default search, `wide` uses 45 degrees and 75 mm, and `none` has
 no start. The stored sets come from another renderer; `new` is simulated by this library's own, from
-DiffDRR's CT. A prediction holds if it is within a factor of 3 of the real mTRE.
+DiffDRR's CT. A prediction holds if the real mTRE is under 3 times `target_error`.
 
-Name a set, a start and a number of views to run only those; rows are merged into the table, and
-one that is absent has not been measured.
+Name a set, a start and a number of views to run only those; rows are merged into the table, and one
+that is absent has not been measured.
 """
 
 import argparse
@@ -30,10 +30,9 @@ def row(name: str, start: str, views: int) -> dict[str, Any]:
             ready, case.xrays[:views], case.starts.get(start), search=SEARCHES[start]
         )
         predicted = result.target_error(case.truth.inverse().apply(case.targets)).mean()
-        found.append(
-            (case.error(result.pose, views), result.ok, case.error(result.pose, 2) / predicted)
-        )
-    error, ok, ratio = np.array(found, float).T
+        errors = [case.error(result.pose, count) for count in (views, 1, 2)]
+        found.append((*errors, result.ok, predicted))
+    error, mrpd, mtre, ok, predicted = np.array(found, float).T
     right, ok = error < 2, ok > 0
     return {
         "start": start,
@@ -41,10 +40,12 @@ def row(name: str, start: str, views: int) -> dict[str, Any]:
         "set": name,
         "cases": len(each),
         "succeed": int(right.sum()),
-        "median error (mm)": float(np.median(error)),
+        "median mRPD (mm)": float(np.median(mrpd)),
+        "median mTRE (mm)": float(np.median(mtre)),
+        "median predicted (mm)": float(np.median(predicted)),
         "right and ok": int((right & ok).sum()),
         "wrong but ok": int((~right & ok).sum()),
-        "prediction holds": int((right & (ratio > 1 / 3) & (ratio < 3)).sum()),
+        "prediction holds": int((ok & (mtre < 3 * predicted)).sum()),
     }
 
 

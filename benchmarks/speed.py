@@ -12,8 +12,8 @@ On a CPU, nanodrr and DiffDRR are left out above 2^27 samples, all of which they
 a GPU, only those two are run.
 
 Registrations use the first view of five simulated X-rays of the chest, enlarged for 1536x1536, and
-the error is their worst mRPD. xvr, which is built for a GPU, refines the first two from the same
-starts with no network. Give regular expressions to run only the rows whose names match.
+the errors are the worst of those. xvr, which is built for a GPU, refines the first two from the
+same starts with no network. Give regular expressions to run only the rows whose names match.
 """
 
 import functools
@@ -57,8 +57,7 @@ def measure(task: Any, folder: Path) -> Row:
     each_case = isinstance(task, Registration) and job.count == 1
     (cold, *warm), results = repeated(job.call, CASES if each_case else 1)
     row = {"cold (s)": cold, "warm (ms)": 1e3 * float(np.median(warm)) / job.count}
-    errors = {"error (mm)": max(map(job.error, results))} if job.error else {}
-    return row | {"peak GB": peak_gb()} | errors
+    return row | {"peak GB": peak_gb()} | (job.errors(results) if job.errors else {})
 
 
 def command_row(task: Command, folder: Path) -> Row:
@@ -106,19 +105,21 @@ def rtk_stack(task: Drr, folder: Path) -> float:
     return warm_seconds(peers.rtk(jf.attenuation(ct), camera, poses=poses), 1) / task.count
 
 
-def xvr_row(folder: Path, warm: float) -> Row:
+def xvr_row(folder: Path, cold: float, warm: float) -> Row:
     """xvr on the first two cases. The second has a round field, so its corners are cropped."""
     import peers
 
-    times, errors = [], []
+    times, found = [], []
     images = np.load(data_path("../cases/chest.npz"))["images"]
     for case, views, crop in zip(cases.stored("chest"), images, (0, 76), strict=False):
         view = views[0], case.xrays[0].require_camera(), case.starts["near"]
         run = peers.xvr(volume_file(folder, "chest"), *view, crop)
         start = time.perf_counter()
-        errors.append(case.error(run(), 1))
+        found.append((run(), case.truth, case.targets))
         times.append(time.perf_counter() - start)
-    return {"xvr": float(np.mean(times)) / warm, "xvr's error (mm)": max(errors)}
+    errors, took = cases.worst_errors(found, view[1]), float(np.mean(times))
+    ratios = {"xvr": took / warm, "xvr, over our cold time": took / cold}
+    return ratios | {f"xvr's {name}": error for name, error in errors.items()}
 
 
 def main(patterns: list[str], folder: Path) -> None:
@@ -147,7 +148,7 @@ def main(patterns: list[str], folder: Path) -> None:
             if "RTK" in row and task.count > 1:
                 row["RTK"] = rtk_stack(task, folder) / warm
         elif task == Registration("near"):
-            row |= xvr_row(folder, warm)
+            row |= xvr_row(folder, row["cold (s)"], warm)
         row = dict(zip(_COLUMNS, name, strict=True)) | row
         update("speed" + "_gpu" * (not on_cpu), row, place)
 

@@ -12,7 +12,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import data_path, resized
+from common import Row, data_path, resized
 
 import jaxfluoro as jf
 
@@ -27,11 +27,11 @@ _BATCHES = ("loop", "vmap", "jf.batch")
 
 
 class Job(NamedTuple):
-    """The call to time, how many items it does, and the error in mm of what it returned."""
+    """The call to time, how many items it does, and the worst errors of its results."""
 
     call: Callable[[], Any]
     count: int = 1
-    error: Callable[[Any], float] | None = None
+    errors: Callable[[list[Any]], Row] | None = None
 
 
 def volume_file(folder: Path, name: str) -> Path:
@@ -135,16 +135,17 @@ class Registration(NamedTuple):
         def one(inputs: Any, ready: jf.Prepared) -> jf.Pose:
             return jf.register(ready, *inputs, search=search).pose
 
-        if self.interface in ("function", "jit"):
-            function, turns = jax.jit(one) if self.interface == "jit" else one, itertools.count()
-            return Job(
-                lambda: (at := next(turns) % CASES, function(inputs[at], ready)),
-                error=lambda found: each[found[0]].error(found[1], 1),
-            )
+        def worst(poses: list[jf.Pose]) -> Row:
+            found = zip(np.reshape([pose.matrix for pose in poses], (-1, 4, 4)), each, strict=True)
+            triples = [(jf.Pose.from_matrix(m), case.truth, case.targets) for m, case in found]
+            return cases.worst_errors(triples, each[0].xrays[0].require_camera())
 
-        def worst(poses: jf.Pose) -> float:
-            found = zip(each, poses.matrix, strict=True)
-            return max(case.error(jf.Pose.from_matrix(matrix), 1) for case, matrix in found)
+        if self.interface in ("function", "jit"):
+            function, turns = (
+                jax.jit(one) if self.interface == "jit" else one,
+                itertools.cycle(inputs),
+            )
+            return Job(lambda: function(next(turns), ready), errors=worst)
 
         stack = jax.tree.map(lambda *leaves: jnp.stack(leaves), *inputs)
         if self.interface == "vmap":
@@ -225,9 +226,9 @@ class Chest:
             for pose in poses
         ]
 
-        def worst(result: jf.Result) -> float:
-            found = zip(map(jf.Pose, result.pose.matrix), poses, strict=True)
-            return max(float(jf.mrpd(*pair, targets, self.camera)) for pair in found)
+        def worst(runs: list[jf.Result]) -> Row:
+            found = [(one.pose, pose, targets) for one, pose in zip(runs[0], poses, strict=True)]
+            return cases.worst_errors(found, self.camera)
 
         return Job(partial(jf.track, self.ready, frames, poses[0]), len(frames), worst)
 

@@ -5,7 +5,8 @@ view, mTRE with two, and with rough cameras the same through the refined ones. A
 the mTRE is under 3 times `target_error`; with a parallel beam, only the error across it counts.
 Medians are over the ok results. The wrist and the scouts are real X-rays, and the rest are
 simulated. The wrist's reference is this library's own fit to both views, so its two-view rows show
-only that the fit repeats. The constants were fitted on the sources that are marked so.
+only that the fit repeats. The constants were fitted on the sources that are marked so, and on the
+knee with voxelized implants, which is not in this table.
 """
 
 import sys

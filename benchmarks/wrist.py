@@ -42,6 +42,7 @@ def rows(frame: int) -> list[dict[str, Any]]:
                 "ok": int(ok.sum()),
                 "ok but over 2 mm": int((ok & (own > 2)).sum()),
                 "median (mm)": float(np.median(own)),
+                "median mTRE (mm)": float(np.median([distance(r.pose, [0, 1]) for r in results])),
                 "median in the other view (mm)": float(np.median(other)) if len(views) == 1 else "",
             }
         )

@@ -13,6 +13,7 @@ parts:
       - file: tutorials/segmentation
       - file: tutorials/similarity
       - file: tutorials/registration
+      - file: tutorials/trust
       - file: tutorials/path-space
       - file: tutorials/wrist
   - caption: How to

@@ -33,11 +33,13 @@ def test_the_gradient_by_the_pixels_matches_differences():
     view = xray()
     change = jnp.roll(view.image, 1, 0) - view.image
 
-    def by_pixels(image):
-        return height(jf.Xray(image, view.camera, view.mask))
+    def by_pixels(image, **options):
+        return height(jf.Xray(image, view.camera, view.mask), **options)
 
     slope = jnp.vdot(jax.grad(by_pixels)(view.image), change)
-    ahead, behind = (by_pixels(view.image + step * change) for step in (0.1, -0.1))
+    # The default tolerance leaves 0.02 mm open, which is a tenth of the difference itself.
+    exact = jf.GaussNewton(tolerance=0.001)
+    ahead, behind = (by_pixels(view.image + step * change, solver=exact) for step in (0.1, -0.1))
     assert abs(slope) > 0.5 and float(slope) == pytest.approx(float(ahead - behind) / 0.2, rel=0.1)
 
 

@@ -1,7 +1,7 @@
 """Every constant of the status and the covariance.
 
-They were fitted on the sources of `benchmarks/hard_cases.py` that are marked so. Pixels are those
-of the finest pyramid level.
+They were fitted on the sources of `benchmarks/hard_cases.py` that are marked so, and on real
+fluoroscopy of a knee implant. Pixels are those of the finest pyramid level.
 """
 
 #: A view matches if significance * agreement^2 * sqrt(score) is this much.

@@ -193,7 +193,7 @@ SOURCES = {
     "vessel phantom": (functools.partial(phantoms, "vessels"), False),
     "vessels": (functools.partial(simulated, "vessels"), False),
     "new": (functools.partial(simulated, "new"), False),
-    "bent thoracic": (functools.partial(bent, "thoracic"), False),
+    "bent thoracic": (functools.partial(bent, "thoracic"), True),
     "wrist 158": (functools.partial(wrist, 158), False),
     "patient's scout": (functools.partial(scout, "head"), False),
 }

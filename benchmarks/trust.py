@@ -3,10 +3,11 @@
 The trials are those of `hard_cases.py`. A pose is right if its error is under 2 mm: mRPD with one
 view, mTRE with two, and with rough cameras the same through the refined ones. A prediction holds if
 the mTRE is under 3 times `target_error`; with a parallel beam, only the error across it counts.
-Medians are over the ok results. The wrist and the scouts are real X-rays, and the rest are
-simulated. The wrist's reference is this library's own fit to both views, so its two-view rows show
-only that the fit repeats. The constants were fitted on the sources that are marked so, and on the
-knee with voxelized implants, which is not in this table.
+With disagreeing views or a bent spine, a pose may be right and still be told, correctly, that they
+disagree. Medians are over the ok results. The wrist and the scouts are real X-rays, and the rest
+are simulated. The wrist's reference is this library's own fit to both views, so its two-view rows
+show only that the fit repeats. The constants were fitted on the sources that are marked so, and on
+the knee with voxelized implants, which is not in this table.
 """
 
 import sys
@@ -18,6 +19,11 @@ from common import Row, record
 from hard_cases import SOURCES, Trial
 
 import jaxfluoro as jf
+
+# The groups in which no one pose fits everything, and the statuses that say so.
+_DISAGREEMENTS = dict.fromkeys(
+    ("views disagree", "bent spine"), ("VIEWS_DISAGREE", "PARTS_DISAGREE")
+)
 
 
 def outcome(trial: Trial) -> dict[str, Any]:
@@ -38,7 +44,8 @@ def outcome(trial: Trial) -> dict[str, Any]:
     elif len(cameras) > 1:
         error = mtre
     errors = {"error": error, "mRPD": across, "mTRE": mtre, "predicted": np.sqrt(variances).mean()}
-    return {"status": jf.Status(int(result.status)).name, **errors}
+    status = jf.Status(int(result.status)).name
+    return {"status": status, "is_told": status in _DISAGREEMENTS.get(trial.group, ()), **errors}
 
 
 def summary(outcomes: list[dict[str, Any]]) -> Row:
@@ -53,6 +60,7 @@ def summary(outcomes: list[dict[str, Any]]) -> Row:
         "trials": len(outcomes),
         "right": len(right),
         "right and ok": sum(one["status"] == "OK" for one in right),
+        "right, told to disagree": sum(one["is_told"] for one in right),
         "wrong but ok": sum(not one["error"] < 2 for one in ok),
         "prediction holds": sum(bool(one["mTRE"] < 3 * one["predicted"]) for one in ok),
     } | medians

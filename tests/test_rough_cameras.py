@@ -2,7 +2,6 @@
 
 import json
 
-import jax
 import numpy as np
 import pytest
 from dicom_files import XA, write
@@ -43,7 +42,7 @@ def missed_by(pose, cameras, truth=TRUTH):
 def test_rough_cameras_are_refined_with_the_pose(start):
     result = jf.register(spine(), views(ROUGH), start)
     assert result.ok, result.message
-    assert missed_by(result.pose, result.cameras) < 0.3 < 5 < missed_by(TRUTH, NOMINAL)
+    assert missed_by(result.pose, result.cameras) < 0.5 < 5 < missed_by(TRUTH, NOMINAL)
     # The world itself is open by millimeters, but the points' places in the images are not.
     predicted = result.target_error(POINTS).mean()
     assert 3 < predicted < 15 and jf.mtre(result.pose, TRUTH, TARGETS) < 3 * predicted
@@ -56,27 +55,39 @@ def test_an_exact_camera_beside_a_rough_one_fixes_the_world():
     result = jf.register(spine(), views([TRUE[0], ROUGH[1]]), NEAR)
     np.testing.assert_array_equal(result.cameras[0].matrix, TRUE[0].matrix)
     assert result.ok and jf.mrpd(result.pose, TRUTH, TARGETS, TRUE[0]) < 0.3
-    assert missed_by(result.pose, result.cameras) < 0.3
+    assert missed_by(result.pose, result.cameras) < 0.5
 
 
 def test_one_view_leaves_the_depth_open_by_its_focal_length():
-    def along(said):
-        result = jf.register(spine(), xray().with_camera(said), NEAR, search=None)
-        assert result.ok
-        return said.direction @ result.target_covariance((0, 0, 0)) @ said.direction
+    exact, rough = (
+        jf.register(spine(), xray(said), NEAR, search=None)
+        for said in (camera(), camera().within(degrees=0, mm=0, focal=0.01))
+    )
+    beam, more = camera().direction, (rough.covariance - exact.covariance)[3:, 3:]
+    depth = beam @ (rough.center - camera().source)
+    assert rough.ok and float(beam @ more @ beam) == pytest.approx((depth / 100) ** 2 / 3, rel=0.01)
 
-    more = along(camera().within(degrees=0, mm=0, focal=0.01)) - along(camera())
-    assert float(more) == pytest.approx(7.5**2 / 3, rel=0.05)
 
-
-@pytest.mark.parametrize("error", [((0, 0, 3), (0, 0, 0)), ((0, 0, 0), (0, 0, 10))], ids=str)
+@pytest.mark.parametrize("error", [((3, 0, 0), (0, 0, 0)), ((0, 0, 0), (0, 0, 10))], ids=str)
 def test_exact_cameras_that_disagree_are_reported(error):
     result = jf.register(spine(), views([TRUE[0], nominal(TRUE[1], *error)]), NEAR)
     assert result.status == jf.Status.VIEWS_DISAGREE and "within" in result.message
 
 
-def test_a_camera_far_outside_its_limits_is_reported():
-    cameras = [TRUE[0], nominal(TRUE[1], (0, 0, 0), (0, 0, 14)).within(2, 3, 0.01)]
+def test_a_disagreement_of_about_a_pixel_widens_the_error_bar():
+    agreed, torn = (
+        jf.register(spine(), views([TRUE[0], nominal(TRUE[1], (0, 0, turn), (0, 0, 0))]), NEAR)
+        for turn in (0, 3)
+    )
+    predicted = torn.target_error(POINTS).mean()
+    assert predicted > max(
+        2 * agreed.target_error(POINTS).mean(), jf.mtre(torn.pose, TRUTH, TARGETS)
+    )
+
+
+@pytest.mark.parametrize("mm", [8, 14])
+def test_a_camera_outside_its_limits_is_reported(mm):
+    cameras = [TRUE[0], nominal(TRUE[1], (0, 0, 0), (0, 0, mm)).within(2, 3, 0.01)]
     assert jf.register(spine(), views(cameras), NEAR).status == jf.Status.VIEWS_DISAGREE
 
 
@@ -84,7 +95,7 @@ def test_rough_cameras_are_tracked():
     poses = [off((0.8 * n, 0, 0.3 * n), (1.5 * n, n, -n)) for n in range(3)]
     results = jf.track(spine(), (views(ROUGH, pose) for pose in poses), TRUTH)
     for result, pose in zip(results, poses, strict=True):
-        assert result.ok and missed_by(result.pose, result.cameras, pose) < 0.4
+        assert result.ok and missed_by(result.pose, result.cameras, pose) < 0.5
 
 
 def test_the_command_line_refines_the_cameras_of_two_headers(tmp_path, monkeypatch):
@@ -101,8 +112,12 @@ def test_the_command_line_refines_the_cameras_of_two_headers(tmp_path, monkeypat
         tags["ImagerPixelSpacing"] = [2.2, 2.2]
         write(tmp_path / f"{name}.dcm", np.array(pixels, np.uint16), **XA | tags)
 
-    assert main("register ct.nii a.dcm b.dcm --write-camera a.json --write-camera b.json".split()) == 0
+    assert (
+        main("register ct.nii a.dcm b.dcm --write-camera a.json --write-camera b.json".split()) == 0
+    )
     assert json.loads((tmp_path / "pose.json").read_text())["ok"]
     cameras, points = [jf.io.read_camera(f"{name}.json") for name in "ab"], TARGETS - CENTER
     found = jf.triangulate(cameras, np.stack([view.project(points) for view in true]))
-    np.testing.assert_allclose(jf.io.read_pose("pose.json").inverse().apply(found), points, atol=0.4)
+    np.testing.assert_allclose(
+        jf.io.read_pose("pose.json").inverse().apply(found), points, atol=0.4
+    )

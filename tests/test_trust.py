@@ -59,7 +59,7 @@ def test_a_bent_spine_points_to_register_bodies():
 def test_clicks_need_no_start(primaries, count):
     cameras = [camera(primary) for primary in primaries]
     landmarks = jf.Landmarks(POINTS[:count], clicks(cameras, count))
-    result = jf.register(spine(), map(xray, cameras), landmarks=landmarks)
+    result = jf.register(spine(), [xray(one) for one in cameras], landmarks=landmarks)
     assert result.ok and mrpd(result.pose) < 0.2
 
 

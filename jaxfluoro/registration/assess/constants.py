@@ -18,6 +18,9 @@ STAYED = 0.8
 MOST_MOVED = 0.05
 #: Its parts are judged only if the whole is this significant.
 RICH = 25.0
+#: They also disagree below this agreement, if the volume fills this share of a view that is this
+#: significant. A lone bone or implant agrees less, since its outline is never quite the DRR's.
+LEAST_RIGID, FILLED, PLAIN = 0.68, 0.9, 20.0
 #: Views disagree if one has less than this share of another's agreement.
 LEAST_BALANCE = 0.65
 #: A distinct pose with this share of the score makes the result ambiguous.

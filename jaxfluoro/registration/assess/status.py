@@ -87,8 +87,9 @@ def assess(
     if scene.leeway is None:
         is_torn = _is_torn(match, disagreement) & is_converged
     else:
-        is_torn = (xp.asarray(strain) > constants.MOST_STRAIN) & ~is_poor.any()
-    has_moved = (match.significance > constants.RICH) & (match.moved > constants.MOST_MOVED)
+        # A camera that is far past its limits is not found at all.
+        is_strained = xp.asarray(strain) > constants.MOST_STRAIN
+        is_torn = xp.where(is_poor.any(), _is_torn(match, 0), is_strained)
     misses_clicks = scene.clicks is not None and xp.asarray(_misses_clicks(scene, values))
     faults = {
         Status.BLANK: match.is_blank.any(),
@@ -101,7 +102,7 @@ def assess(
         Status.AMBIGUOUS: shares[1] > constants.RIVAL,
         Status.NOT_CONVERGED: ~is_converged,
         Status.CLICKS_DISAGREE: misses_clicks,
-        Status.PARTS_DISAGREE: has_moved.any(),
+        Status.PARTS_DISAGREE: _has_bent(match).any(),
     }
     status: Any = np.int32(Status.OK)
     for fault in reversed(faults):
@@ -178,6 +179,13 @@ def _is_torn(match: Any, disagreement: Any) -> Any:
     is_worse &= (match.significance > constants.SIGNIFICANT) | (2 * own < 1)
     is_pulled = (own.max() >= 1) & (disagreement > constants.MOST_DISAGREEMENT)
     return is_pulled | ((own.max() >= constants.BEYOND_DOUBT) & is_worse.any())
+
+
+def _has_bent(match: Any) -> Any:
+    """Whether a part of each view has moved far, or much of it a little."""
+    is_filled = (match.coverage > constants.FILLED) & (match.significance > constants.PLAIN)
+    has_moved = (match.significance > constants.RICH) & (match.moved > constants.MOST_MOVED)
+    return has_moved | (is_filled & (match.agreement < constants.LEAST_RIGID))
 
 
 def _shares(candidates: Candidates) -> tuple[Any, Any]:

@@ -64,7 +64,7 @@ def test_one_view_leaves_the_depth_open_by_its_focal_length():
         for said in (camera(), camera().within(degrees=0, mm=0, focal=0.01))
     )
     beam, more = camera().direction, (rough.covariance - exact.covariance)[3:, 3:]
-    depth = beam @ (rough.center - camera().source)
+    depth = float(beam @ (rough.center - camera().source))
     assert rough.ok and float(beam @ more @ beam) == pytest.approx((depth / 100) ** 2 / 3, rel=0.01)
 
 

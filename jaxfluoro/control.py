@@ -7,7 +7,7 @@ same code becomes one program.
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,12 +17,8 @@ import numpy as np
 from .devices import in_turn
 from .geometry.checks import is_traced
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-State = TypeVar("State")
-Output = TypeVar("Output")
 
-
-def staged(function: Function) -> Function:
+def staged[Function: Callable[..., Any]](function: Function) -> Function:
     """The function, compiled whole if its arguments are traced. `vmap` runs examples in turn."""
     whole = eqx.filter_jit(in_turn(function))
 
@@ -33,7 +29,7 @@ def staged(function: Function) -> Function:
     return call  # pyright: ignore[reportReturnType]
 
 
-def repeat(
+def repeat[State, Output](
     body: Callable[[State], tuple[State, Output, Any]], state: State, *, traced: bool
 ) -> tuple[State, Output]:
     """Call `body`, which returns the next state, an output and whether to go on, at least once."""
@@ -47,7 +43,7 @@ def repeat(
             return state, output
 
 
-def retry(
+def retry[Output](
     attempt: Callable[[Any, Output | None], Output],
     merge: Callable[[Any, Output, Output], tuple[Output, Any]],
     *,
@@ -73,18 +69,20 @@ def retry(
     return repeat(body, (first, jax.tree.map(jnp.zeros_like, blank)), traced=traced)[0][1]
 
 
-def choose(condition: Any, if_true: Callable[[], Output], if_false: Callable[[], Output]) -> Output:
+def choose[Output](
+    condition: Any, if_true: Callable[[], Output], if_false: Callable[[], Output]
+) -> Output:
     """`jax.lax.cond`, but a known condition leaves the other branch uncompiled."""
     if is_traced(condition):
         return jax.lax.cond(condition, if_true, if_false)
     return if_true() if condition else if_false()
 
 
-def select(condition: Any, if_true: Output, if_false: Output) -> Output:
+def select[Output](condition: Any, if_true: Output, if_false: Output) -> Output:
     """`jnp.where` for two pytrees of one structure."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def take(tree: Output, index: Any) -> Output:
+def take[Output](tree: Output, index: Any) -> Output:
     """One example of a stacked pytree."""
     return jax.tree.map(lambda leaf: leaf[index], tree)

@@ -1,6 +1,6 @@
 """Refusing the derivatives that are not supported, with a message that says so."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,10 +10,8 @@ from jax.interpreters import ad, batching, mlir
 
 from .geometry.checks import is_traced
 
-Tree = TypeVar("Tree")
 
-
-def not_differentiable(tree: Tree, message: str) -> Tree:
+def not_differentiable[Tree](tree: Tree, message: str) -> Tree:
     """The tree, but differentiating through it raises `NotImplementedError(message)`."""
 
     def refuse(*_: Any) -> Any:
@@ -25,7 +23,7 @@ def not_differentiable(tree: Tree, message: str) -> Tree:
     return eqx.combine(identity(arrays), rest) if jax.tree.leaves(arrays) else tree
 
 
-def without_derivative(outputs: Tree, source: jax.Array, message: str) -> Tree:
+def without_derivative[Tree](outputs: Tree, source: jax.Array, message: str) -> Tree:
     """Outputs that depend on `source` in an unknown way, beside others that have a derivative.
 
     Reverse mode raises `NotImplementedError(message)` only if the loss uses them. Forward mode
@@ -43,7 +41,7 @@ def without_derivative(outputs: Tree, source: jax.Array, message: str) -> Tree:
     return jax.tree.map(lambda x: x + zero(source) if eqx.is_inexact_array(x) else x, outputs)
 
 
-def constant(tree: Tree) -> Tree:
+def constant[Tree](tree: Tree) -> Tree:
     """`stop_gradient` for a pytree that also holds settings."""
     return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if _may_vary(x) else x, tree)
 

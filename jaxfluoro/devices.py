@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,8 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import sequential_vmap
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def spread(
@@ -57,7 +55,7 @@ def length_of(examples: Any) -> int:
     return lengths.pop()[0]
 
 
-def in_turn(function: Function) -> Function:
+def in_turn[Function: Callable[..., Any]](function: Function) -> Function:
     """The function, but `vmap` runs its examples one after another.
 
     A batched loop runs every example for as long as the slowest, and takes both sides of a branch.

@@ -5,7 +5,7 @@ Edges are partial volumes of smooth shapes, so one phantom looks alike at every 
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -13,11 +13,11 @@ from jaxtyping import Float
 from .geometry.checks import Numbers
 from .geometry.volume import Volume, check_size
 
-_Point: TypeAlias = Sequence[Any] | np.ndarray
-_Number: TypeAlias = float | int
+type _Point = Sequence[Any] | np.ndarray
+type _Number = float | int
 #: The signed distance in mm from a shape's surface, negative inside, on a part of the grid.
-_Distance: TypeAlias = Float[np.ndarray, "i j k"]
-_Box: TypeAlias = tuple[slice, ...]
+type _Distance = Float[np.ndarray, "i j k"]
+type _Box = tuple[slice, ...]
 
 # L1 to L5: the body's center, its half width, depth and height, and its tilt and twist in degrees.
 _VERTEBRAE = (

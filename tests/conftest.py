@@ -5,6 +5,9 @@ from pathlib import Path
 
 import jax
 import pytest
+import shape_checks
+
+shape_checks.install()
 
 
 @pytest.fixture(scope="session")

@@ -72,5 +72,7 @@ def test_one_bad_click_does_no_harm():
 
 def test_clicks_on_the_wrong_vertebra_are_reported():
     pixels = np.asarray(camera().project(LEVEL_OFF.apply(POINTS)))[None]
-    result = jf.register(spine(), xray(), CLOSE, search=None, landmarks=jf.Landmarks(POINTS, pixels))
+    result = jf.register(
+        spine(), xray(), CLOSE, search=None, landmarks=jf.Landmarks(POINTS, pixels)
+    )
     assert result.status == jf.Status.CLICKS_DISAGREE and mrpd(result.pose) < 0.2

@@ -124,7 +124,7 @@ def _parts(value: Any) -> list[Any]:
     try:
         # This is what pickle would store: a constructor, its arguments, a state, and any items.
         reduced = value.__reduce_ex__(4)
-    except (TypeError, RuntimeError, pickle.PicklingError):  # such as a lock or a device
+    except TypeError, RuntimeError, pickle.PicklingError:  # such as a lock or a device
         return [type(value).__name__, getattr(value, "__name__", None)]
     return [list(part) if isinstance(part, Iterator) else part for part in reduced]
 

@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from ..devices import spread
 from ..io.files import PathLike, naming, replacing
 
-Row: TypeAlias = dict[str, Any]
+type Row = dict[str, Any]
 
 #: The first and the last column. The last holds a checksum of this many characters.
 KEY, CHECK, CHECK_LENGTH = "name", "inputs", 17

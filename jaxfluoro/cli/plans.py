@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..registration.result import Result
 from .common import plain
 
 #: The label of each point or trajectory, and its one or two points.
-Plan: TypeAlias = list[tuple[str, np.ndarray]]
+type Plan = list[tuple[str, np.ndarray]]
 
 
 def add_plan(parser: argparse.ArgumentParser) -> None:

@@ -21,7 +21,7 @@ import jax
 import numpy as np
 
 from ..io.files import replacing
-from ..stages import RUNNER, compiler_options
+from ..stages import RUNNER
 
 
 def cache_compilation() -> None:
@@ -47,25 +47,18 @@ def keeping_programs() -> Iterator[None]:
 
 
 def _run(
-    folder: Path,
-    loaded: dict[Hashable, Any],
-    program: Any,
-    is_heavy: bool,
-    arrays: list[Any],
-    settings: Hashable,
+    folder: Path, loaded: dict[Hashable, Any], program: Any, arrays: list[Any], settings: Hashable
 ) -> Any:
     kinds = tuple(None if array is None else jax.typeof(array) for array in arrays)
     if (key := (program, settings, kinds)) not in loaded:
         about = repr([program.__name__, settings, kinds, _environment()])
         name = hashlib.sha256(re.sub(" at 0x[0-9a-f]+", "", about).encode()).hexdigest()
-        loaded[key] = _kept(folder / name, lambda: _compiled(program, is_heavy, arrays, settings))
+        loaded[key] = _kept(folder / name, lambda: _compiled(program, arrays, settings))
     call, skeleton = loaded[key]
     return jax.tree.structure(skeleton).unflatten(call(arrays))
 
 
-def _compiled(
-    program: Any, is_heavy: bool, arrays: list[Any], settings: Hashable
-) -> tuple[Any, Any]:
+def _compiled(program: Any, arrays: list[Any], settings: Hashable) -> tuple[Any, Any]:
     """The program on flat arrays, and its result with zeros for arrays, which can be pickled."""
     skeletons = []
 
@@ -76,7 +69,7 @@ def _compiled(
 
     # A program that comes out of JAX's cache cannot be saved again, so this one gets a new name.
     flat.__name__ = f"{program.__name__}_{uuid.uuid4().hex}"
-    return jax.jit(flat).lower(arrays).compile(compiler_options(is_heavy)), skeletons[0]
+    return jax.jit(flat).lower(arrays).compile(), skeletons[0]
 
 
 def _kept(path: Path, compile: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:

@@ -1,7 +1,7 @@
 """Checks on what users pass in: shapes always, values whenever they are not being traced."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,7 +9,7 @@ from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Float
 
 #: An array, a number or nested sequences of numbers. Whoever takes one checks its shape.
-Numbers: TypeAlias = ArrayLike | Sequence[Any]
+type Numbers = ArrayLike | Sequence[Any]
 
 
 def is_traced(value: Any) -> bool:

@@ -4,7 +4,7 @@ JAX compiles a program for every new shape, which takes far longer than NumPy ne
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool
 from .checks import is_traced
 
 #: A NumPy or a JAX array.
-AnyArray: TypeAlias = Array | np.ndarray
+type AnyArray = Array | np.ndarray
 
 
 def library(*arrays: Any) -> Any:

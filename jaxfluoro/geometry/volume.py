@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias, final
+from typing import Any, final
 
 import equinox as eqx
 import jax
@@ -15,7 +15,7 @@ from .linalg import invert_affine, length, matmul, transform
 from .summary import opaque, sides, single
 
 #: One label or several.
-LabelChoice: TypeAlias = int | Sequence[Any] | np.ndarray | np.integer | Array
+type LabelChoice = int | Sequence[Any] | np.ndarray | np.integer | Array
 
 #: The attenuation of water per mm, at about 65 keV.
 WATER = 0.02

@@ -7,7 +7,7 @@ import math
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -81,11 +81,10 @@ class Frame:
 
     def numbers(self, keyword: str, count: int | None = None) -> Float[np.ndarray, " n"] | None:
         """A tag's values, or None unless they are finite numbers, and `count` of them."""
-        try:
+        with suppress(ValueError, TypeError):
             values = np.array(self.get(keyword), float).ravel()
-        except (ValueError, TypeError):
-            return None
-        return values if count in (None, values.size) and np.isfinite(values).all() else None
+            return values if count in (None, values.size) and np.isfinite(values).all() else None
+        return None
 
     def number(self, keyword: str) -> float | None:
         """A tag's one number, or None."""

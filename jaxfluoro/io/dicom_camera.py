@@ -1,7 +1,7 @@
 """The camera of a DICOM frame, and the world that it is in."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from ..geometry.camera import Camera
 from .dicom import Frame
@@ -11,7 +11,7 @@ from .dicom_positioner import positioner_of
 from .given import Given, are_same_angle
 
 #: Where a camera's world has its origin: see `world_of`.
-World: TypeAlias = Literal["isocenter", "table", "volume"]
+type World = Literal["isocenter", "table", "volume"]
 
 # The tag that each angle stands for.
 _LINAC = {"gantry": "GantryAngle", "primary": "GantryAngle", "secondary": "GantryPitchAngle"}

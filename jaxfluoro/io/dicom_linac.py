@@ -1,5 +1,6 @@
 """The camera of an RT image, through the coordinate systems of IEC 61217."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -55,10 +56,9 @@ def _angle(frame: Frame, keyword: str, default: float | None = None) -> Any:
     stated = frame.stated(keyword)
     if stated == [None]:
         return default
-    try:
+    with suppress(TypeError, ValueError):
         return float(stated[0]) if are_same_angle(stated) else None
-    except (TypeError, ValueError):
-        return None
+    return None
 
 
 def _gantry_and_pitch(

@@ -7,11 +7,10 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
 
 from ..geometry.camera import MAX_SIDE
 
-PathLike: TypeAlias = str | os.PathLike
+type PathLike = str | os.PathLike
 #: The most pixels that an image in a file may have.
 MAX_PIXELS = 2**26
 
@@ -42,9 +41,9 @@ def decoding(kind: str) -> Iterator[None]:
     """Turn whatever a decoding library raises into a `ValueError` of one line."""
     try:
         yield
-    except (PermissionError, ImportError):
-        raise
     except Exception as error:
+        if isinstance(error, PermissionError | ImportError):
+            raise
         lines = str(error).strip().splitlines() or [type(error).__name__]
         # ITK opens with the place in its own source; the cause comes after.
         cause = lines[-1 if "SimpleITK" in lines[0] else 0].rpartition("): ")[2]

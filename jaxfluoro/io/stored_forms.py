@@ -5,7 +5,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 
@@ -14,7 +14,7 @@ from ..projection.grid import unbordered
 from ..projection.layers import Layers
 from ..projection.prepared import Prepared, prepare
 
-Fields: TypeAlias = dict[str, Any]
+type Fields = dict[str, Any]
 
 
 class Form(NamedTuple):

@@ -15,7 +15,7 @@ from ..geometry.xray import Xray
 from ..projection.prepared import Prepared, prepare
 from ..projection.pyramid import VolumePyramid
 from ..projection.render import checked_view, project
-from ..stages import heavy_stage, stage
+from ..stages import stage
 from .common import show
 
 # The sides in pixels on which an overlay is made: for a tiny X-ray, and for any other.
@@ -86,7 +86,7 @@ def _detail(planes: Float[Array, "2 r c"], sigma: Float[ArrayLike, ""]) -> Float
     return jnp.stack([sharp - 0.9 * broad, planes[1]])
 
 
-@heavy_stage
+@stage
 def _slopes(volume: VolumePyramid, camera: Camera, pose: Pose) -> Float[Array, "3 r c"]:
     """The DRR's slopes down and to the right, and the local mean of the gradient's size."""
     grid = volume.grid_for(camera.pixel_size(pose.apply(volume.outline.corners.mean(0))))

@@ -1,6 +1,6 @@
 """From line integrals to a realistic, simulated X-ray."""
 
-from typing import TypeAlias, final
+from typing import final
 
 import equinox as eqx
 import jax
@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from ..geometry.checks import is_traced
 from ..geometry.volume import WATER
 
-Setting: TypeAlias = int | float | Float[ArrayLike, ""]
+type Setting = int | float | Float[ArrayLike, ""]
 
 # The mass attenuation of water in cm^2/g, after NIST's tables (Hubbell and Seltzer).
 _KEV = np.array([20, 30, 40, 50, 60, 80, 100, 150], np.float32)

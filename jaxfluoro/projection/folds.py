@@ -4,7 +4,6 @@ They are slower than `march`, but any step can be taken with the samples, under 
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +12,11 @@ from jaxtyping import Array, Float, UInt32
 
 from .grid import Grid, Rays, chunk_of, corner_index, corners, first_slice, read, sample, share
 
-Carry = TypeVar("Carry")
-
 # The samples that are held at once.
 _SAMPLES = 2**19
 
 
-def fold(
+def fold[Carry](
     grid: Grid,
     rays: Rays,
     step: Callable[[Carry, Float[Array, "chunk rays"], Float[Array, "chunk rays"]], Carry],
@@ -66,7 +63,9 @@ def channel_sums(grid: Grid, rays: Rays, channels: Array, count: int) -> Float[A
     return _scan(grid, rays, trip, zeros).reshape(-1, count + 1)[:, :count]
 
 
-def _scan(grid: Grid, rays: Rays, step: Callable[[Carry, Array], Carry], carry: Carry) -> Carry:
+def _scan[Carry](
+    grid: Grid, rays: Rays, step: Callable[[Carry, Array], Carry], carry: Carry
+) -> Carry:
     if grid.most_slices is None:
         raise NotImplementedError("a registration's DRRs have no derivative by the voxels")
     chunk, first = min(grid.most_slices, max(1, _SAMPLES // rays.x.size)), first_slice(rays)

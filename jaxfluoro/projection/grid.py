@@ -6,7 +6,7 @@ space, and takes one bilinear sample from each.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Integer, Shaped, UInt32
 
 #: A stride through the flat voxels: a constant, or one for each ray.
-Stride: TypeAlias = int | UInt32[Array, "..."]
+type Stride = int | UInt32[Array, "..."]
 
 
 class Grid(NamedTuple):

@@ -150,7 +150,7 @@ def _tails(grid: Grid, rays: Rays, rows: int, above: Any) -> Float[Array, "bins 
     """
 
     def add(tails: Array, samples: tuple[Array, Array]) -> tuple[Array, None]:
-        return sum(map(above, *samples), tails), None
+        return sum(itertools.starmap(above, zip(*samples, strict=True)), tails), None
 
     def step(tails: Array, values: Array, shares: Array) -> Array:
         spare = ((0, -len(values) % _UNROLL), (0, 0))

@@ -1,7 +1,7 @@
 """Functions of each pixel's ray, with cheap derivatives for the matrix that makes the rays."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,7 +12,7 @@ from ..devices import in_turn
 from ..geometry.linalg import product
 
 #: The coordinates of each ray, kept apart because XLA vectorizes no short last axis.
-Vectors: TypeAlias = Sequence[Float[Array, " rays"]]
+type Vectors = Sequence[Float[Array, " rays"]]
 
 # An image of this many pixels fills a CPU's cache, so a batch of them gains nothing together.
 _LARGE = 2**16

@@ -4,9 +4,8 @@ On a GPU each trip of a loop is a kernel launch, so all slices go into one fused
 Elsewhere, tiles of rays take a few slices at a time, and stop when the tile's longest ray ends.
 """
 
-import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -18,7 +17,7 @@ from jaxtyping import Array, Float, UInt32
 from ..derivatives import not_differentiable
 from .grid import Grid, Rays, Stride, chunk_of, corner_index, corners, first_slice, sample, share
 
-Sums: TypeAlias = list[Float[Array, "..."]]
+type Sums = list[Float[Array, "..."]]
 
 # Slices per trip. LLVM vectorizes across rays only if it can unroll these, and a sample of a grid
 # that is read in place takes more code.
@@ -67,10 +66,14 @@ def sweep(grid: Grid, rays: Rays, slopes: bool) -> Sums:
     return jax.lax.platform_dependent(arrays, cuda=fused, rocm=fused, default=looped)
 
 
+def _added(some: Sequence[Array], more: Sequence[Array]) -> Sums:
+    return [a + b for a, b in zip(some, more, strict=True)]
+
+
 def _reduce(terms: Sums) -> Sums:
     zeros = [np.float32(0)] * len(terms)
     slices = (terms[0].ndim - 2,)
-    return list(jax.lax.reduce(terms, zeros, lambda a, b: list(map(operator.add, a, b)), slices))
+    return list(jax.lax.reduce(terms, zeros, _added, slices))
 
 
 def _terms(
@@ -101,7 +104,7 @@ def _fused(grid: Grid, rays: Rays, slopes: bool) -> Sums:
 
     def add(number: Any, sums: Sums) -> Sums:
         more = sums_from(number.astype(jnp.float32) * _FUSED_CHUNK, _FUSED_CHUNK)
-        return list(map(operator.add, sums, more))
+        return _added(sums, more)
 
     longest = jnp.nan_to_num(jnp.max(rays.high - first_slice(rays) + 0.5))
     chunks = jnp.ceil(longest / _FUSED_CHUNK).astype(jnp.int32)
@@ -171,7 +174,7 @@ def _loop(
         # a reduction with several operands, and new indices that wait for it need no copy.
         *more, taken = _reduce([*terms, jnp.ones_like(terms[0])])
         done += taken[0, 0]
-        return done, index_from(done), list(map(operator.add, sums, more))
+        return done, index_from(done), _added(sums, more)
 
     longest = count.max()
     start = jnp.zeros_like(sums[0][0, 0])

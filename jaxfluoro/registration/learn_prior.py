@@ -18,7 +18,7 @@ from ..projection.prepared import Prepared, prepare
 from ..projection.pyramid import VolumePyramid
 from ..projection.render import checked_view, project, render
 from ..similarity.prior import Prior
-from ..stages import heavy_stage
+from ..stages import stage
 from .job import checked_xrays
 from .pyramid import canvas_for, windows
 from .region import region_of
@@ -87,7 +87,7 @@ def simulate_prior(
     return learn_prior(ready, xrays, pose)
 
 
-@heavy_stage
+@stage
 def _learn(volume: VolumePyramid, views: View, pose: Pose, center: Float[Array, "3"]) -> Prior:
     view = take(views, 0)
     grid = volume.grid_for(view.camera.pixel_size(pose.apply(center)))

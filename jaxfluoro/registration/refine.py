@@ -1,7 +1,7 @@
 """The problem of one rigid body: assembling it from X-rays, and solving it."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from ..geometry.pose import Pose
 from ..geometry.xray import Xray
 from ..projection.pyramid import Outline, VolumePyramid
 from ..projection.slabs import Slabs
-from ..stages import heavy_stage, stage
+from ..stages import stage
 from .beam_frame import beam_frame
 from .problem import Problem, prepared
 from .pyramid import COARSE, COARSEST, Level, coarser, level_of, windows
@@ -34,7 +34,7 @@ from .views import ROOM, View
 # repeat.
 _OFFSETS = 1.2 * np.array([(0, 0), (1, 0), (0, 1), (-1, 0), (0, -1)], np.float32)
 #: What is solved for: a pose, or, if the cameras are refined too, one for each view.
-Values: TypeAlias = Pose | Placements
+type Values = Pose | Placements
 
 
 class Scene(NamedTuple):
@@ -154,7 +154,7 @@ def _pyramid(scene: Scene, objective: AbstractObjective) -> tuple[Level, Level]:
     return prepared(terms, level_of(scene.views, scene.center)), jax.vmap(coarse)(fills)
 
 
-@heavy_stage
+@stage
 def _solve(
     volume: VolumePyramid,
     scene: Scene,
@@ -169,7 +169,7 @@ def _solve(
     return solve(scene.problem(volume, objective, finest), solver, starts, coarse, levels, slabs)
 
 
-@heavy_stage
+@stage
 def refine_further(
     volume: VolumePyramid,
     scene: Scene,
@@ -183,7 +183,7 @@ def refine_further(
     return last._replace(values=found.values, trace=found.trace)
 
 
-@heavy_stage
+@stage
 def linearize(
     volume: VolumePyramid, scene: Scene, objective: AbstractObjective, values: Values
 ) -> Linearization:

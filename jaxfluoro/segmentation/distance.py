@@ -4,7 +4,7 @@ In one dimension it is the L1 distance between cumulative histograms, each term 
 between two bin centers. `embed` gives the vectors whose L1 distance that is.
 """
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from ..geometry.checks import Numbers, checked
 from ..geometry.linalg import product
 from ..projection.paths import PathBins, from_tails
 
-Metric: TypeAlias = Literal["l1", "l2"]
+type Metric = Literal["l1", "l2"]
 
 # Up to this many coordinates are summed in one unrolled pass, four times as fast on a CPU.
 _UNROLL = 64

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,7 @@ from .signatures import Signatures
 from .views import ViewRange, sample_views
 
 #: Called with a stage's name, the steps of it that are done, and its steps in all.
-Progress: TypeAlias = Callable[[str, int, int], None]
+type Progress = Callable[[str, int, int], None]
 
 #: The most paths that may be learned from; each takes about 200 bytes while learning.
 MAX_PATHS = 2**26

@@ -4,8 +4,6 @@ Two histograms' shares are compared by cross-multiplying their counts, in 64 bit
 words, so that ties are exact whether or not x64 is on.
 """
 
-from typing import TypeAlias
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +13,7 @@ from ..geometry.checks import Numbers, is_traced
 from .histograms import histogram, shares
 
 #: The high and the low word of 64-bit numbers.
-Wide: TypeAlias = tuple[UInt32[Array, "..."], UInt32[Array, "..."]]
+type Wide = tuple[UInt32[Array, "..."], UInt32[Array, "..."]]
 
 _MOST = np.uint32(2**32 - 1)
 

@@ -23,7 +23,7 @@ from ...projection.beam import Beam, cast
 from ...projection.pyramid import VolumePyramid
 from ...similarity.correlation import high_pass, local_variance
 from ...similarity.templates import best_shifts, shifted_spectra, template_spectra
-from ...stages import heavy_stage, stage
+from ...stages import stage
 from ..beam_frame import BeamFrame
 from ..views import View
 from .hypotheses import CHUNK, Hypotheses
@@ -74,7 +74,7 @@ def _untried(*shape: int) -> Scored:
     return Scored(Pose(jnp.zeros((*shape, 4, 4), jnp.float32)), jnp.full(shape, jnp.inf, "f4"))
 
 
-@heavy_stage
+@stage
 def correlate(
     volume: VolumePyramid,
     hypotheses: Hypotheses,

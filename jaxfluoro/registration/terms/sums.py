@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Any, TypeAlias, final
+from typing import Any, final
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +16,7 @@ from ..unknowns import Projector
 from ..views import View
 from .objective import AbstractObjective
 
-Weight: TypeAlias = float | int | Float[ArrayLike, ""]
+type Weight = float | int | Float[ArrayLike, ""]
 
 
 class AbstractSum(AbstractObjective):

@@ -174,13 +174,13 @@ def _vertebra(points: list[np.ndarray], half: _Point, reach: _Point) -> _Distanc
 def _ellipsoid(points: list[np.ndarray], radii: _Point) -> _Distance:
     level = np.sqrt(sum((p / r) ** 2 for p, r in zip(points, radii, strict=True)) + 1e-12)
     slope = np.sqrt(sum((p / r**2) ** 2 for p, r in zip(points, radii, strict=True)) + 1e-16)
-    return level * (level - 1) / slope
+    return np.asarray(level * (level - 1) / slope)
 
 
 def _capsule(points: list[np.ndarray], start: _Point, end: _Point, radius: _Number) -> _Distance:
     pairs = list(zip(_shifted(points, start), np.subtract(end, start).tolist(), strict=True))
     along = np.clip(sum(p * d for p, d in pairs) / sum(d * d for _, d in pairs), 0, 1)
-    return np.sqrt(sum((p - along * d) ** 2 for p, d in pairs)) - radius
+    return np.asarray(np.sqrt(sum((p - along * d) ** 2 for p, d in pairs)) - radius)
 
 
 def _shifted(points: list[np.ndarray], origin: _Point) -> list[np.ndarray]:

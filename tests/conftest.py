@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import tempfile
@@ -22,6 +23,12 @@ def data() -> Path:
 @pytest.fixture(scope="session")
 def mesh():
     return jax.make_mesh((2, 2), ("a", "b"), devices=jax.devices("cpu"))
+
+
+@pytest.fixture
+def shared_programs(monkeypatch):
+    """Let a command use the stages that other tests compiled, instead of keeping its own."""
+    monkeypatch.setattr("jaxfluoro.cli.keeping_programs", contextlib.nullcontext)
 
 
 def pytest_configure(config):

@@ -137,7 +137,9 @@ def test_refusals(call, reason):
         call()
 
 
-def test_the_command_line_learns_a_prior_and_climbs_on_two_views(tmp_path, monkeypatch):
+def test_the_command_line_learns_a_prior_and_climbs_on_two_views(
+    tmp_path, monkeypatch, shared_programs
+):
     monkeypatch.chdir(tmp_path)
     # The 48-pixel views above have pixels of 5 mm, too coarse for a limit of 2 mm.
     ct = phantoms.lumbar(3.0)

@@ -98,7 +98,9 @@ def test_rough_cameras_are_tracked():
         assert result.ok and missed_by(result.pose, result.cameras, pose) < 0.5
 
 
-def test_the_command_line_refines_the_cameras_of_two_headers(tmp_path, monkeypatch):
+def test_the_command_line_refines_the_cameras_of_two_headers(
+    tmp_path, monkeypatch, shared_programs
+):
     monkeypatch.chdir(tmp_path)
     jf.io.write_volume("ct.nii", ct := jf.phantoms.lumbar(spacing=2.5))
     geometry = {"sdd": 1100, "sod": 720, "shape": (128, 128), "spacing": 2.2}

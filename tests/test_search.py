@@ -38,6 +38,15 @@ def test_another_step_limit_takes_the_same_road():
     assert other.history.count == usual.history.count
 
 
+def test_a_search_reaches_what_a_plain_solve_does():
+    # The correlation ranks the true pose low in this faint lateral view.
+    view = camera(88.5, secondary=1.5, isocenter=(-4, -8, 6), sod=720, spacing=2.2)
+    pixels = np.rint(4000 * jf.Detector()(jf.render(spine(), view), key=None))
+    start, search = jf.Pose.from_euler((2, 1, 3), (10, 11, 13)), jf.Search(7, 40)
+    result = jf.register(spine(), jf.Xray.from_intensity(pixels, view), start, search=search)
+    assert result.ok and jf.mtre(result.pose, jf.Pose.identity(), 50 * np.eye(3)) < 0.5
+
+
 def test_other_anatomy_is_not_ok():
     drr = jf.render(jf.phantoms.vessels(spacing=2), camera(isocenter=(0, 0, 0)))
     assert jf.register(spine(), jf.Xray(drr, camera()), FAR).status == jf.Status.POOR_MATCH
@@ -75,6 +84,7 @@ def test_a_body_that_repeats_is_ambiguous():
     first, second = np.linalg.inv(result.alternatives.matrix[:2]) @ np.asarray(TRUTH.matrix)
     periods = abs(first[2, 3] - second[2, 3]) / (2.5 * period)
     assert periods > 0.5 and abs(periods - round(periods)) < 0.05
+    assert jf.register(ready, xray(view, volume=ready), TRUTH, search=None).status == result.status
 
 
 def test_a_flipped_image_is_reported():
@@ -92,7 +102,7 @@ def test_with_no_start_the_volume_is_found():
     assert result.ok and mrpd(result.pose, turned) < camera().pixel_size(TRUTH.shift) / 5
 
 
-def test_bodies_get_poses_of_their_own(tmp_path, monkeypatch):
+def test_bodies_get_poses_of_their_own(tmp_path, monkeypatch, shared_programs):
     volume = spine().volume
     poses = {2: off((2, -3, 1), (3, 0, 2)), 4: off((-3, 2, 2), (-3, 1, -1))}
     drr = jf.render(spine(), camera(), TRUTH) - jf.render(spine(), camera(), TRUTH, labels=[2, 4])

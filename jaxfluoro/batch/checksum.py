@@ -4,6 +4,7 @@ An optax optimizer is a pair of closures, and a user's objective may be any code
 counts with its bytecode, its defaults, and the variables that it captures or reads.
 """
 
+import contextlib
 import dataclasses
 import dis
 import enum
@@ -121,12 +122,11 @@ def _parts(value: Any) -> list[Any]:
         # jax.jit and functools.cache hold caches, which change with use. JAX's custom rules count.
         rules = [getattr(value, name, None) for name in ("jvp", "fwd", "bwd")]
         return [type(value).__name__, value.__wrapped__, *rules]
-    try:
+    with contextlib.suppress(TypeError, RuntimeError, pickle.PicklingError):
         # This is what pickle would store: a constructor, its arguments, a state, and any items.
         reduced = value.__reduce_ex__(4)
-    except TypeError, RuntimeError, pickle.PicklingError:  # such as a lock or a device
-        return [type(value).__name__, getattr(value, "__name__", None)]
-    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+        return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    return [type(value).__name__, getattr(value, "__name__", None)]  # such as a lock or a device
 
 
 def _function_parts(function: Any) -> list[Any]:

@@ -30,7 +30,7 @@ def checked(name: str, value: Any, shape: Sequence[int | None] | None = None) ->
     if array.size == 0:
         raise ValueError(f"{name} is empty: its shape is {array.shape}")
     # The extremes carry any NaN or infinity, and need no temporary as large as a CT.
-    if not traced and not np.isfinite([array.min(), array.max()]).all():
+    if not traced and not np.isfinite(np.array([array.min(), array.max()])).all():
         raise ValueError(f"{name} holds NaN or infinite values")
     return jax.numpy.asarray(value if isinstance(value, jax.Array) else array, np.float32)
 

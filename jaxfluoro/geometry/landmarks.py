@@ -37,7 +37,7 @@ class Landmarks(eqx.Module):
                 f"{len(self.points)} points need pixels of shape (views, {len(self.points)}, 2), "
                 f"not {self.pixels.shape}; use NaN where a view lacks a point"
             )
-        if not is_traced(self.pixels) and np.isnan(self.pixels).all():
+        if not is_traced(self.pixels) and np.isnan(np.asarray(self.pixels)).all():
             raise ValueError("the landmarks have no clicks: all their pixels are NaN")
 
     @property
@@ -52,7 +52,7 @@ class Landmarks(eqx.Module):
             return count >= (3 if views > 1 else 4)
         if self.points.ndim != 2:
             raise ValueError("this takes one set of landmarks; use jax.vmap for a stack of them")
-        points, seen = np.asarray(self.points, float), np.isfinite(self.pixels)[..., 0]
+        points, seen = np.asarray(self.points, float), np.isfinite(np.asarray(self.pixels))[..., 0]
         counts = [len(np.unique(points[view], axis=0)) for view in seen]
         clicked = points[seen.any(0)]
         if len(clicked) < 3 or (max(counts) < 4 and sum(counts) < 5):

@@ -101,7 +101,7 @@ def _direction(word: str, vocabulary: dict[str, Any]) -> Float[np.ndarray, "3"] 
     parts = re.findall("|".join(sorted(vocabulary, key=len, reverse=True)), word)
     if not parts or "".join(parts) != word:
         return None
-    return np.sum([vocabulary[part] / 2**rank for rank, part in enumerate(parts)], axis=0)
+    return np.stack([vocabulary[part] / 2**rank for rank, part in enumerate(parts)]).sum(0)
 
 
 def facing(

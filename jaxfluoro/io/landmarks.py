@@ -1,6 +1,5 @@
 """Clicks on X-rays, from 3D Slicer or from a table, and their pairing with points of the CT."""
 
-import os
 import re
 import warnings
 from collections.abc import Sequence
@@ -151,5 +150,5 @@ def _matched(clicked: Listed, labels: list[str]) -> Float[np.ndarray, "n 2"]:
 
 def _counts(labels: list[str]) -> bool:
     """Whether the labels are numbers, or Slicer's own: one name, a dash and a number."""
-    prefix = os.path.commonprefix(labels).rpartition("-")[0]
-    return all(re.fullmatch(rf"({re.escape(prefix)}-)?\d+", label) for label in labels)
+    prefix = "".join(next(iter(labels), "").rpartition("-")[:2])
+    return all(re.fullmatch(re.escape(prefix) + r"\d+", label) for label in labels)

@@ -61,7 +61,7 @@ def _slices(path: Path, alone: bool) -> list[Slice]:
         )
         if position is not None and axes is not None and spacing is not None:
             steps = axes.reshape(2, 3) * spacing[::-1, None]
-            if np.cross(*steps).any():
+            if np.cross(steps[0], steps[1]).any():
                 found.append(Slice(frame, position, steps))
     return found
 

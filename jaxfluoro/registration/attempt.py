@@ -8,6 +8,7 @@ import numpy as np
 
 from ..geometry.camera import Camera
 from ..geometry.checks import is_traced
+from ..geometry.eager import library
 from ..geometry.pose import Pose
 from ..geometry.xray import Xray
 from ..projection.slabs import Slabs
@@ -68,11 +69,16 @@ def attempt(
 
 
 def check_repeats(
-    job: Job, xrays: Sequence[Xray], last: Attempt, is_searched: Any, is_wanted: Any = np.True_
+    job: Job,
+    xrays: Sequence[Xray],
+    last: Attempt,
+    start: Pose | None,
+    mm: Any,
+    is_wanted: Any = np.True_,
 ) -> Attempt:
     """The attempt, which is no longer ok if a repeat of the anatomy fits as well.
 
-    A search's range rules out a repeat that fits only about as well.
+    A search's range rules out the repeats that lie over `mm` from the start along some axis.
     """
     verdict, is_part = last.verdict, job.whole is not None
     xrays = with_cameras(xrays, [camera.exact() for camera in last.cameras])
@@ -80,7 +86,16 @@ def check_repeats(
     where = job.region, last.pose, canvas, verdict
     wanted = is_wanted & (verdict.status == 0)
     repeats = find_repeats(job.whole or job.volume, is_part, xrays, *where, wanted)
-    return last._replace(verdict=with_rivals(verdict, *repeats, is_searched))
+    is_ruled_out = _are_beyond(repeats.poses, start or last.pose, last.pose, verdict.center, mm)
+    return last._replace(verdict=with_rivals(verdict, *repeats, is_ruled_out))
+
+
+def _are_beyond(rivals: Pose, start: Pose, pose: Pose, center: Any, mm: Any) -> Any:
+    """Whether each rival moves the pivot over `mm` from where the start has it."""
+    xp = library(rivals, start, pose, center, mm)
+    matrix, moves = xp.asarray(pose.matrix), xp.asarray(rivals.matrix) - xp.asarray(start.matrix)
+    point = (matrix[:3, :3].T * (xp.asarray(center) - matrix[:3, 3])).sum(-1)
+    return xp.abs((moves[:, :3, :3] * point).sum(-1) + moves[:, :3, 3]).max(-1) > mm
 
 
 def _evidence(

@@ -102,7 +102,8 @@ def run_job(job: Job, xrays: Sequence[Xray], pose: Pose | None, search: Search |
         return kept._replace(verdict=verdict), verdict.is_doubtful.any() & (number < flips)
 
     kept = retry(once, merge, traced=is_traced((fixed, views, start)) or is_tracing())
-    return result_of(job, xrays, check_repeats(fixed, views, kept, np.bool_(search is not None)))
+    mm = np.inf if search is None or start is None else search.mm
+    return result_of(job, xrays, check_repeats(fixed, views, kept, start, mm))
 
 
 def _flipped(xrays: Sequence[Xray], number: Any, is_chosen: Any) -> list[Xray]:

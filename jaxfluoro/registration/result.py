@@ -165,7 +165,7 @@ class Result(eqx.Module):
             return f"predicted error {_in_mm(np.trace(spread))}"
         camera = self.cameras[0]
         matrix = np.asarray(camera.matrix, float)
-        pixel = matrix @ np.append(self.center, 1)
+        pixel = matrix[:, :3] @ np.asarray(self.center) + matrix[:, 3]
         beam = np.cross(*(matrix[:2, :3] * pixel[2] - pixel[:2, None] * matrix[2, :3]))
         # Unlike a difference of variances, this keeps a small error beside a huge one.
         axes = np.linalg.svd(np.nan_to_num(beam[None]))[2]

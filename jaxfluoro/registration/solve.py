@@ -28,10 +28,11 @@ class Levels(NamedTuple):
     last: Integer[Array | np.ndarray, ""]
 
 
-#: For a rough start, for the last frame's pose, for a pose that the search refined, and for one
-#: that it screens.
-ALL_LEVELS, FROM_COARSE, ONLY_FINEST, ONLY_COARSE = (
-    Levels(*(np.array(end, np.int32) for end in pair)) for pair in ((0, 2), (1, 2), (2, 2), (1, 1))
+#: For a rough start, for the last frame's pose, for a pose that the search refined, for one that
+#: it screened, and for a rough start that joins those.
+ALL_LEVELS, FROM_COARSE, ONLY_FINEST, ONLY_COARSE, UP_TO_COARSE = (
+    Levels(*(np.array(end, np.int32) for end in pair))
+    for pair in ((0, 2), (1, 2), (2, 2), (1, 1), (0, 1))
 )
 
 

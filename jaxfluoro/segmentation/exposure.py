@@ -63,7 +63,7 @@ def simulate_xray(
     signal += jnp.sqrt(signal / 10**photons) * jax.random.normal(noise, drr.shape, jnp.float32)
     image = -jnp.log(jnp.maximum(signal, 10**-photons))
     floor = image.min() + 2 * saturated * (image.mean() - image.min())
-    return jnp.maximum(image, floor), y**2 + x**2 < radius**2, metal > _FAINT
+    return jnp.maximum(image, floor), radius**2 > y**2 + x**2, metal > _FAINT
 
 
 def map_levels(

@@ -128,20 +128,20 @@ def with_rivals(
     verdict: Assessment,
     poses: Pose,
     shares: Float[ArrayLike, " n"],
-    is_searched: Bool[ArrayLike, ""],
+    is_ruled_out: Bool[ArrayLike, " n"],
 ) -> Assessment:
     """The assessment with more rivals, whose scores are given as shares of its own.
 
-    A search's range rules out a rival that fits only about as well.
+    A rival that is ruled out counts only if it fits better.
     """
-    xp = library(verdict, poses, shares, is_searched)
+    xp = library(verdict, poses, shares, is_ruled_out)
     shares, old = xp.asarray(shares), xp.asarray(verdict.alternative_scores)
     scores = xp.concatenate([old, shares * verdict.score])
     matrices = xp.concatenate([xp.asarray(verdict.alternatives), xp.asarray(poses.matrix)])
     order = xp.argsort(-xp.where(np.arange(len(scores)) == 0, np.inf, scores), stable=True)[
         : len(old)
     ]
-    is_rivaled = xp.max(shares) > xp.where(is_searched, 1, constants.RIVAL)
+    is_rivaled = (shares > xp.where(is_ruled_out, 1, constants.RIVAL)).any()
     return verdict._replace(
         status=xp.where(is_rivaled, np.int32(Status.AMBIGUOUS), verdict.status),
         alternatives=matrices[order],

@@ -20,7 +20,7 @@ from ...geometry.xray import Xray
 from ...projection.pyramid import VolumePyramid
 from ...projection.render import project
 from ...stages import stage
-from ..assess import BEYOND_DOUBT, Assessment
+from ..assess import Assessment
 from ..assess.match import correlations, score_of
 from ..pyramid import windows
 from ..refine import refine, scene_at
@@ -35,9 +35,9 @@ from .rivals import RANKING_SOLVER
 REPEATS = 3
 # The X-ray's side in pixels. The DRR is twice as wide, by at least this many mm on each side.
 _SIDE, _REACH = 64, 75.0
-# A shift is refined if its correlation is this share of that with no shift: the first for a whole
-# volume whose match is beyond doubt, and the second for a part or a weaker match.
-_CLOSE = np.array([0.55, 0.35], np.float32)
+# A shift is refined if its correlation is this share of that with no shift. Parallax lowers an
+# exact repeat's to under a half, and whole CTs with no close rival reach a fifth.
+_CLOSE = 0.3
 # Nearer than this many of those pixels, a peak is only a ripple of the same one.
 _APART = 6
 
@@ -77,8 +77,7 @@ def find_repeats(
     nothing = np.zeros((REPEATS + 1, 3), np.float32), np.zeros(REPEATS + 1, np.float32)
     shifts, heights = choose(is_wanted, look, lambda: nothing)
     starts = xp.asarray(pose.matrix) + xp.pad(shifts[..., None], ((0, 0), (0, 1), (3, 0)))
-    close = xp.where((xp.asarray(verdict.confidence) >= BEYOND_DOUBT) & (not is_part), *_CLOSE)
-    last = (heights[1:] > xp.maximum(close * heights[0], 0)).sum(dtype=np.int32)
+    last = (heights[1:] > xp.maximum(_CLOSE * heights[0], 0)).sum(dtype=np.int32)
 
     # The whole has not been compared with these pixels yet, so it is first refined with no shift.
     def refine_next(state: Any) -> tuple[Any, None, Any]:

@@ -2,6 +2,7 @@
 
 The promising poses descend at the coarse pyramid level. Then the best, and those that come close
 to it, descend at the finest. So does the best one's mirror image, if it comes close.
+After the first round, the user's start is one of the poses, so a search reaches what a solve does.
 """
 
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ from ..candidates import CANDIDATES, Candidates
 from ..pyramid import canvas_for, windows
 from ..refine import Scene, refine, scene_of
 from ..region import Region, pivot
-from ..solve import ONLY_COARSE, ONLY_FINEST, Levels, Solution
+from ..solve import ONLY_COARSE, ONLY_FINEST, UP_TO_COARSE, Levels, Solution
 from ..solvers import GaussNewton
 from ..terms.correlation import LocalNCC
 from .ranking import Scored, distinct, with_first
@@ -67,6 +68,7 @@ def refine_rivals(
     survey: Survey,
     region: Region,
     kept: Scored,
+    start: Pose | None,
     is_first_round: Bool[ArrayLike, ""],
 ) -> Candidates:
     """The candidates that the kept poses lead to."""
@@ -82,7 +84,7 @@ def refine_rivals(
         queue, candidates, goes_on = _advance(queue, found.values, found.loss, survey, region)
         return queue, (scene, found, candidates), goes_on
 
-    queue = _first_queue(volume.outline, survey, region, kept, is_first_round)
+    queue = _first_queue(volume.outline, survey, region, kept, start, is_first_round)
     scene, best, candidates = repeat(refine_next, queue, traced=is_traced(queue))[1]
     assert best.linearization is not None
     return candidates._replace(confidence=confidence_of(scene, best.linearization, candidates))
@@ -94,6 +96,7 @@ def _first_queue(
     survey: Survey,
     region: Region,
     kept: Scored,
+    start: Pose | None,
     is_first_round: Bool[ArrayLike, ""],
 ) -> _Queue:
     # Reflected along the beam, the volume casts almost the same image. If that fits better, the
@@ -103,8 +106,15 @@ def _first_queue(
     flip = jnp.eye(3, dtype=jnp.float32) - 2 * jnp.outer(beam, beam)
     mirrored = Pose(matmul(affine(flip, middle - apply(flip, middle)), best.matrix))
     is_promising = jnp.roll(kept.losses, 1) < is_first_round * _PROMISING * kept.losses[0]
-    entries = Scored(with_first(mirrored, kept.poses), jnp.zeros(KEPT, jnp.float32))
-    return _queue(entries, is_promising | (_NUMBERS < 2), jnp.zeros((), bool))
+    poses, is_waiting = with_first(mirrored, kept.poses).matrix, is_promising | (_NUMBERS < 2)
+    if start is not None:
+        is_start = (_NUMBERS == KEPT - 1) & jnp.logical_not(is_first_round)
+        poses, is_waiting = (
+            jnp.where(is_start[:, None, None], start.matrix, poses),
+            is_waiting | is_start,
+        )
+    entries = Scored(Pose(poses), jnp.zeros(KEPT, jnp.float32))
+    return _queue(entries, is_waiting, jnp.zeros((), bool))
 
 
 @stage
@@ -136,5 +146,6 @@ def _queue(entries: Scored, is_waiting: Bool[Array, " n"], is_finest: Bool[Array
     winner = jnp.where(losses == losses.min(), _NUMBERS[1:], KEPT).min()
     index = jnp.where(is_waiting.any(), jnp.where(is_waiting, _NUMBERS, 0).max(), winner)
     index = jnp.where(is_waiting[0], 0, index)
-    levels = select(is_finest, ONLY_FINEST, ONLY_COARSE)
+    # The last entry may be the user's start, which has not been screened.
+    levels = select(is_finest, ONLY_FINEST, select(index == KEPT - 1, UP_TO_COARSE, ONLY_COARSE))
     return _Queue(entries, is_waiting, is_finest, index, take(entries.poses, index), levels)

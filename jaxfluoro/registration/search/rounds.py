@@ -69,7 +69,7 @@ def find(
         )
         span = (jnp.asarray(spans) if traced else spans)[effort]
         kept = screen(volume, survey, region, starts, index, span, last.kept)
-        candidates = refine_rivals(volume, xrays, survey, region, kept, effort == 0)
+        candidates = refine_rivals(volume, xrays, survey, region, kept, start, effort == 0)
         has_more = last.rounds + 1 < efforts * len(xrays)
         goes_on = has_more & (candidates.confidence < BEYOND_DOUBT)
         return _Progress(last.rounds + 1, starts, kept), candidates, goes_on

@@ -114,7 +114,11 @@ def _follow(
             proposal = choose(number > 0, lambda: propose(*where), lambda: near)
         new = attempt(job, xrays, proposal._replace(levels=FROM_COARSE), carry.slabs)
         is_due = (number > 0) | (new.verdict.score < _DROP * carry.score)
-        mm = np.inf if search is None else library(number).where(number > 0, search.mm, np.inf)
+        mm = (
+            np.inf
+            if search is None
+            else library(number).where(number > 0, np.float32(search.mm), np.inf)
+        )
         return check_repeats(job, xrays, new, carry.pose, mm, is_due)
 
     def merge(number: Any, _: Attempt, new: Attempt) -> tuple[Attempt, Any]:

@@ -141,7 +141,7 @@ def with_rivals(
     order = xp.argsort(-xp.where(np.arange(len(scores)) == 0, np.inf, scores), stable=True)[
         : len(old)
     ]
-    is_rivaled = (shares > xp.where(is_ruled_out, 1, constants.RIVAL)).any()
+    is_rivaled = (shares > xp.where(is_ruled_out, np.float32(1), constants.RIVAL)).any()
     return verdict._replace(
         status=xp.where(is_rivaled, np.int32(Status.AMBIGUOUS), verdict.status),
         alternatives=matrices[order],

@@ -40,11 +40,11 @@ def run(name: str, cameras: str, start: str) -> tuple[list[jf.Result], float]:
     views = cases.nominal(name) if cameras == "nominal" else [case.xrays for case in each]
     search = cases.SEARCHES.get(start, jf.Search())
     clicks = [clicked(case, seed) if start == "clicks" else None for seed, case in enumerate(each)]
-    for _ in ("to compile", "to time"):
-        begun = time.perf_counter()
+    for count in (2, len(each)):  # The first pass compiles.
+        begun, inputs = time.perf_counter(), zip(each, views, clicks[:count], strict=False)
         results = [
             jf.register(ready, xrays, case.starts.get(start), search=search, landmarks=landmarks)
-            for case, xrays, landmarks in zip(each, views, clicks, strict=True)
+            for case, xrays, landmarks in inputs
         ]
     return results, time.perf_counter() - begun
 

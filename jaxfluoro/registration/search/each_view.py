@@ -44,15 +44,19 @@ def find_in_each(
     search: Search,
     between: Search,
     is_brief: Bool[ArrayLike, ""],
+    is_near: Bool[ArrayLike, ""],
 ) -> tuple[Candidates, Pose]:
     """The leading view's candidates, and each view's best pose, stacked.
 
-    `between` is the range of one view's pose about another's, from `range_between`.
+    `between` is the range of one view's pose about another's, from `range_between`. `find` explains
+    the flags.
     """
     count, traced = len(xrays), is_traced((volume, xrays, start))
 
     def lead(index: Any, _: Any) -> tuple[Candidates, Any]:
-        return find(volume, [_chosen(xrays, index)], region, start, search, is_brief), index
+        return find(
+            volume, [_chosen(xrays, index)], region, start, search, is_brief, is_near
+        ), index
 
     def better(index: Any, kept: Any, new: Any) -> tuple[Any, Any]:
         kept = choose(new[0].confidence > kept[0].confidence, lambda: new, lambda: kept)
@@ -64,7 +68,7 @@ def find_in_each(
     def follow(state: Any) -> tuple[Any, None, Any]:
         number, poses = state
         index = (leader + number) % count
-        found = find(volume, [_chosen(xrays, index)], region, best, between, is_brief)
+        found = find(volume, [_chosen(xrays, index)], region, best, between, is_brief, np.True_)
         return (number + 1, _put(poses, index, best_of(found))), None, number + 1 < count
 
     return candidates, repeat(follow, (np.int32(1), stacked(best, count)), traced=traced)[0][1]

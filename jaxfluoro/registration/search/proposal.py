@@ -85,17 +85,19 @@ def _about(
 ) -> Proposal:
     if start is None and search is None:
         raise ValueError("search=None refines a starting pose, so it needs one")
-    limits = limits_of(xrays)
+    limits, is_near = limits_of(xrays), np.bool_(search is None)
     if limits is not None and (limits > _NEARLY_EXACT).any():
         search = widened(search or _NEAR, limits)
         if len(xrays) > 1:
             ranges = search, range_between(limits)
-            candidates, poses = find_in_each(volume, xrays, region, start, *ranges, is_brief)
+            candidates, poses = find_in_each(
+                volume, xrays, region, start, *ranges, is_brief, is_near
+            )
             return Proposal(_placements(poses), ONLY_FINEST, candidates)
     if search is None:
         assert start is not None
         return unsearched(values_at(start, xrays), start, ALL_LEVELS)
-    candidates = find(volume, xrays, region, start, search, is_brief)
+    candidates = find(volume, xrays, region, start, search, is_brief, is_near)
     levels = FROM_COARSE if refines(xrays) else ONLY_FINEST
     return Proposal(values_at(best_of(candidates), xrays), levels, candidates)
 

@@ -69,9 +69,9 @@ def refine_rivals(
     region: Region,
     kept: Scored,
     start: Pose | None,
-    is_first_round: Bool[ArrayLike, ""],
+    effort: Integer[ArrayLike, ""],
 ) -> Candidates:
-    """The candidates that the kept poses lead to."""
+    """The candidates that the kept poses lead to. `effort` counts a view's rounds, as in `find`."""
 
     def refine_next(queue: _Queue) -> tuple[_Queue, tuple[Scene, Solution, Candidates], Array]:
         views = choose(
@@ -84,7 +84,7 @@ def refine_rivals(
         queue, candidates, goes_on = _advance(queue, found.values, found.loss, survey, region)
         return queue, (scene, found, candidates), goes_on
 
-    queue = _first_queue(volume.outline, survey, region, kept, start, is_first_round)
+    queue = _first_queue(volume.outline, survey, region, kept, start, effort)
     scene, best, candidates = repeat(refine_next, queue, traced=is_traced(queue))[1]
     assert best.linearization is not None
     return candidates._replace(confidence=confidence_of(scene, best.linearization, candidates))
@@ -97,7 +97,7 @@ def _first_queue(
     region: Region,
     kept: Scored,
     start: Pose | None,
-    is_first_round: Bool[ArrayLike, ""],
+    effort: Integer[ArrayLike, ""],
 ) -> _Queue:
     # Reflected along the beam, the volume casts almost the same image. If that fits better, the
     # camera's handedness is wrong.
@@ -105,13 +105,13 @@ def _first_queue(
     middle = pivot(outline, survey.views.camera, best, region)
     flip = jnp.eye(3, dtype=jnp.float32) - 2 * jnp.outer(beam, beam)
     mirrored = Pose(matmul(affine(flip, middle - apply(flip, middle)), best.matrix))
-    is_promising = jnp.roll(kept.losses, 1) < is_first_round * _PROMISING * kept.losses[0]
+    is_promising = jnp.roll(kept.losses, 1) < (effort == 0) * _PROMISING * kept.losses[0]
     poses, is_waiting = with_first(mirrored, kept.poses).matrix, is_promising | (_NUMBERS < 2)
     if start is not None:
-        is_start = (_NUMBERS == KEPT - 1) & jnp.logical_not(is_first_round)
+        is_start = (_NUMBERS == KEPT - 1) & (effort != 0)
         poses, is_waiting = (
             jnp.where(is_start[:, None, None], start.matrix, poses),
-            is_waiting | is_start,
+            (is_waiting & (effort >= 0)) | is_start,
         )
     entries = Scored(Pose(poses), jnp.zeros(KEPT, jnp.float32))
     return _queue(entries, is_waiting, jnp.zeros((), bool))

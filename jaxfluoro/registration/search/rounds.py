@@ -50,8 +50,12 @@ def find(
     start: Pose | None,
     search: Search,
     is_brief: Bool[ArrayLike, ""],
+    is_near: Any,
 ) -> Candidates:
-    """Search about `start`, or everywhere if there is none. A brief search has one round a view."""
+    """Search about `start`, or everywhere if there is none.
+
+    A brief search has one round a view. If the start `is_near`, round -1 only solves from there.
+    """
     survey = survey_of(volume.outline, xrays, region, start, search)
     hypotheses = everywhere() if start is None else about_start(search)
     spans, traced = _spans(hypotheses), is_traced(survey)
@@ -68,14 +72,18 @@ def find(
             lambda: last.starts,
         )
         span = (jnp.asarray(spans) if traced else spans)[effort]
-        kept = screen(volume, survey, region, starts, index, span, last.kept)
-        candidates = refine_rivals(volume, xrays, survey, region, kept, start, effort == 0)
+        kept = choose(
+            effort < 0,
+            lambda: last.kept,
+            lambda: screen(volume, survey, region, starts, index, span, last.kept),
+        )
+        candidates = refine_rivals(volume, xrays, survey, region, kept, start, effort)
         has_more = last.rounds + 1 < efforts * len(xrays)
         goes_on = has_more & (candidates.confidence < BEYOND_DOUBT)
         return _Progress(last.rounds + 1, starts, kept), candidates, goes_on
 
     nothing = Scored(_identities(KEPT), jnp.asarray(np.ones(KEPT, np.float32)))
-    first = _Progress(np.int32(0), _identities(len(xrays), MOST_STARTS), nothing)
+    first = _Progress(-is_near.astype(np.int32), _identities(len(xrays), MOST_STARTS), nothing)
     return repeat(play, first, traced=traced)[1]
 
 

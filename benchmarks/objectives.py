@@ -3,7 +3,8 @@
 Each start is only refined (`search=None`), on the first view. A prior is learned from the second
 view of the same case, or simulated at the start. Signatures are learned from the CT alone. Each
 registration is appended to `results/objectives.csv` and is never repeated, so delete that file to
-start again. The tables are made from it. For times, see `objectives_time.py`.
+start again. The tables are made from it. The recorded registrations are those of release 0.1.0, and
+hold only mRPD. For times, see `objectives_time.py`.
 """
 
 import argparse

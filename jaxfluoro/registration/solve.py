@@ -218,10 +218,11 @@ def _covering_slabs(
         return slabs_of(grid, volume.outline.corners, camera, pose, _SLABS, _MARGIN)
 
     is_stale = ~(jax.vmap(Slabs.covers)(slabs, cameras, poses).all() | problem.is_coarse)
-    # Under vmap a branch would always be taken, but a loop of no trips is skipped.
+    # Under vmap a branch would always be taken, but a loop of no trips is skipped. Its body
+    # adds the trip's number, which is 0, or XLA would move it out of the loop and always run it.
     return jax.lax.fori_loop(
         jnp.int32(0),
         is_stale.astype(jnp.int32),
-        lambda *_: jax.lax.map(build, (cameras, poses, level.pixel_sizes)),
+        lambda trip, _: jax.lax.map(build, (cameras, poses, level.pixel_sizes + trip)),
         slabs,
     ), is_stale

@@ -111,7 +111,7 @@ def _first_queue(
         is_start = (_NUMBERS == KEPT - 1) & (effort != 0)
         poses, is_waiting = (
             jnp.where(is_start[:, None, None], start.matrix, poses),
-            (is_waiting & (effort >= 0)) | is_start,
+            (is_waiting & jnp.greater_equal(effort, 0)) | is_start,
         )
     entries = Scored(Pose(poses), jnp.zeros(KEPT, jnp.float32))
     return _queue(entries, is_waiting, jnp.zeros((), bool))

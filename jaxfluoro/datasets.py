@@ -4,6 +4,7 @@ If `JAXFLUORO_DATA` names a folder, files are read from there and nothing is dow
 """
 
 import os
+import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,52 +13,23 @@ import numpy as np
 from .geometry.pose import Pose
 from .geometry.volume import Volume
 from .geometry.xray import Xray
-from .io import read_volume, read_xray
+from .io import open_run, read_jts, read_volume, read_xray
+from .io.run import Run
 
 _HOST = "https://raw.githubusercontent.com"
-_LUMBAR = "wasserth/TotalSegmentator/0e65a448d557382b1e925276212b3bec7f5aff83/tests/reference_files"
-_VESSELS = "neurolabusc/niivue-images/87579783591ae33603452ba48f1e20cc80a860f6"
-_WRIST = "BrownBiomechanics/Autoscoper/203b7213deece3bb1346b3cb5fbc30b37fc28068/sample_data"
+_NAMES_AT_HOST = {
+    "lumbar_ct.nii.gz": "example_ct.nii.gz",
+    "lumbar_labels.nii.gz": "example_seg_fast_force_split.nii.gz",
+    "vessels.nii.gz": "CT_AVM.nii.gz",
+}
+_TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 #: Each file's name here, its path at the host, and its SHA-256.
 FILES = {
-    "lumbar_ct.nii.gz": (
-        f"{_LUMBAR}/example_ct.nii.gz",
-        "dbd3ae6d614d1d7ef3a46925c30c70038ed52da6b37fdd6afdc7b9b71387e3e1",
-    ),
-    "vessels.nii.gz": (
-        f"{_VESSELS}/CT_AVM.nii.gz",
-        "f91976458e16f3c3392dffd9504435d553c6af58bf033e7047579212f2f58f32",
-    ),
-    "wrist/rad_dcm_cropped.tif": (
-        f"{_WRIST}/Models/rad_dcm_cropped.tif",
-        "69b106202c735528a37a995c0da3b0b047c4a9a08f05ed02f5ca452d4a0ce2ec",
-    ),
-    "wrist/xr_calib_wrist_cam01.txt": (
-        f"{_WRIST}/Calibration/xr_calib_wrist_cam01.txt",
-        "e616c3390d44342f205a6e26ebb403d39a3cdc5c8606408017c7b7211a70b3d3",
-    ),
-    "wrist/xr_calib_wrist_cam02.txt": (
-        f"{_WRIST}/Calibration/xr_calib_wrist_cam02.txt",
-        "5dfddff716e7ed4f8aa6e91852b41f577bd605af370ad407342ea1c053841f24",
-    ),
-    "wrist/xr_rad_uln_cam01_UND.0099.tif": (
-        f"{_WRIST}/XMA_UND/xr_data_wrist_cam01/xr_rad_uln_cam01_UND.0099.tif",
-        "eada00f5605fa64c1d8a564a968037b72417ed6745ddf20760f262a24cc22be7",
-    ),
-    "wrist/xr_rad_uln_cam01_UND.0158.tif": (
-        f"{_WRIST}/XMA_UND/xr_data_wrist_cam01/xr_rad_uln_cam01_UND.0158.tif",
-        "cb2728bf0bfe250badf64aebc8b9593eeb047754a145d111876e135b11a9f257",
-    ),
-    "wrist/xr_rad_uln_cam02_UND.0099.tif": (
-        f"{_WRIST}/XMA_UND/xr_data_wrist_cam02/xr_rad_uln_cam02_UND.0099.tif",
-        "aec5d6558590cd7cc626987d7fee81240cde46261e1c086b50971be8848ac85f",
-    ),
-    "wrist/xr_rad_uln_cam02_UND.0158.tif": (
-        f"{_WRIST}/XMA_UND/xr_data_wrist_cam02/xr_rad_uln_cam02_UND.0158.tif",
-        "0d6b0f31608be3f196e8d65b9eec7af090b6b47c6ef9258c3ea9c6bbb4880161",
-    ),
+    name: (f"{folder}/{_NAMES_AT_HOST.get(name, Path(name).name)}", sha256)
+    for folder, files in _TABLE.items()
+    for name, sha256 in files.items()
 }
-_RADIUS_SPACING = (0.39625, 0.39625, 0.625)
+_WRIST_SPACING = (0.39625, 0.39625, 0.625)
 _ROUGH_WORLD_FROM_VOXEL = (
     (-0.39413, 0.04023, 0.01155, 119.777),
     (0.00501, -0.02289, 0.62391, 118.660),
@@ -82,12 +54,57 @@ class Wrist(NamedTuple):
     pose: Pose
 
 
-def lumbar_ct() -> Volume:
+class WristBones(NamedTuple):
+    """What `wrist_bones` returns. The keys are "radius", "ulna" and "metacarpals".
+
+    Attributes:
+        volumes: The bones, each cut from the CT into a frame of its own; not in HU. The second and
+            third metacarpals are one body.
+        poses: A rough fit of each to `wrist().xrays`. There is no ground truth.
+    """
+
+    volumes: dict[str, Volume]
+    poses: dict[str, Pose]
+
+
+class Knee(NamedTuple):
+    """What `knee` returns.
+
+    Attributes:
+        meshes: The STL files of the implant's components, "femur" and "tibia".
+        runs: For each of the two cameras, 44 frames, which are decoded when they are indexed.
+    """
+
+    meshes: dict[str, Path]
+    runs: tuple[Run, ...]
+
+
+class KneeSingle(NamedTuple):
+    """What `knee_single` returns.
+
+    Attributes:
+        meshes: The STL files of the implant's components, "femur" and "tibia".
+        xrays: Three frames of one view, with their camera.
+        poses: The study's own fits of each component, with an axis of three frames. They are fits
+            to one view, so their depth is weak.
+    """
+
+    meshes: dict[str, Path]
+    xrays: tuple[Xray, ...]
+    poses: dict[str, Pose]
+
+
+def lumbar_ct(*, labels: bool = False) -> Volume:
     """A CT of the lumbar spine and pelvis, at 3 mm. The lower spine is near (0, -135, 300).
 
     It is the example CT of TotalSegmentator (Wasserthal et al.; the repository is Apache-2.0).
+
+    Args:
+        labels: Whether to attach its label map, which TotalSegmentator's model made: the sacrum
+            is 25, S1 26, L5 to L1 27 to 31, the femurs 75 and 76, and the hips 77 and 78.
     """
-    return read_volume(fetch("lumbar_ct.nii.gz"), unit="hu")
+    label_map = fetch("lumbar_labels.nii.gz") if labels else None
+    return read_volume(fetch("lumbar_ct.nii.gz"), unit="hu", labels=label_map)
 
 
 def vessels() -> Volume:
@@ -103,8 +120,6 @@ def wrist() -> Wrist:
 
     They are Autoscoper's sample data, from Brown University (Akhbari et al. 2019).
     """
-    path = fetch("wrist/rad_dcm_cropped.tif")
-    radius = read_volume(path, unit="attenuation", spacing=_RADIUS_SPACING)
     first, later = (
         tuple(
             read_xray(
@@ -115,16 +130,52 @@ def wrist() -> Wrist:
         )
         for frame in ("0099", "0158")
     )
-    matrix = np.divide(_ROUGH_WORLD_FROM_VOXEL, (*_RADIUS_SPACING, 1))
-    left, _, right = np.linalg.svd(matrix[:3, :3])
-    matrix[:3, :3] = left @ right
-    return Wrist(radius, first, later, Pose.from_matrix(matrix))
+    return Wrist(_wrist_bone("rad"), first, later, _radius_pose())
+
+
+def wrist_bones() -> WristBones:
+    """The radius, ulna and metacarpals of `wrist`, with rough poses at its first instant."""
+    files = {"radius": "rad", "ulna": "uln", "metacarpals": "mc2_mc3"}
+    poses = {
+        "radius": _radius_pose(),
+        "ulna": Pose.from_euler((111, 67, -154), (129, 129, 126)),
+        "metacarpals": Pose.from_euler((114, -9, -174), (135, 24, 86)),
+    }
+    return WristBones({name: _wrist_bone(file) for name, file in files.items()}, poses)
+
+
+def knee() -> Knee:
+    """Real, calibrated biplane fluoroscopy of a knee replacement as it bends, with its meshes.
+
+    It is every third frame of the first half of `Subject0`, an example study of JointTrack Machine
+    Learning (the repository is BSD-3-Clause). The download is about 100 MB.
+    """
+    runs = []
+    for view in (1, 2):
+        frames = [fetch(name) for name in FILES if name.startswith(f"knee/Cam{view}/")]
+        runs.append(open_run(frames[0].parent, fetch(f"knee/Camcal{view}.txt")))
+    return Knee({name: fetch(f"knee/{name}0.stl") for name in ("femur", "tibia")}, tuple(runs))
+
+
+def knee_single() -> KneeSingle:
+    """Three real frames of another knee replacement from one view, with its meshes and poses.
+
+    It is `Kneel_1`, an example study of JointTrack Machine Learning (the repository is
+    BSD-3-Clause).
+    """
+    files = {Path(name).name: fetch(name) for name in FILES if name.startswith("knee/single/")}
+    frames = (path for path in files.values() if path.suffix == ".tif")
+    return KneeSingle(
+        {"femur": files["KR_right_7_fem.stl"], "tibia": files["KR_right_6_tib.stl"]},
+        tuple(read_xray(path, files["calibration.txt"]) for path in frames),
+        {"femur": read_jts(files["fem.jts"]), "tibia": read_jts(files["tib.jts"])},
+    )
 
 
 def fetch(name: str) -> Path:
     """The path of one of the files, such as "lumbar_ct.nii.gz", downloaded if need be."""
     if name not in FILES:
-        raise ValueError(f"there is no file {name!r}; there are {', '.join(FILES)}")
+        raise ValueError(f"there is no file {name!r}; jf.datasets.FILES lists them")
     if folder := os.environ.get("JAXFLUORO_DATA"):
         path = Path(folder).expanduser() / name
         if not path.is_file():
@@ -135,3 +186,15 @@ def fetch(name: str) -> Path:
     remote, sha256 = FILES[name]
     cache = pooch.os_cache("jaxfluoro") / "data" / name
     return Path(pooch.retrieve(f"{_HOST}/{remote}", f"sha256:{sha256}", cache.name, cache.parent))
+
+
+def _wrist_bone(name: str) -> Volume:
+    path = fetch(f"wrist/{name}_dcm_cropped.tif")
+    return read_volume(path, unit="attenuation", spacing=_WRIST_SPACING)
+
+
+def _radius_pose() -> Pose:
+    matrix = np.divide(_ROUGH_WORLD_FROM_VOXEL, (*_WRIST_SPACING, 1))
+    left, _, right = np.linalg.svd(matrix[:3, :3])
+    matrix[:3, :3] = left @ right
+    return Pose.from_matrix(matrix)

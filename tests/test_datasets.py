@@ -84,3 +84,29 @@ def test_the_wrist(data):
         )
         assert mask[row, column] and image[row, column] > 0.2
     assert len(wrist.later_xrays) == 2 and isinstance(wrist.pose, jf.Pose)
+
+
+def test_the_wrists_bones_start_near_their_fits(data):
+    volumes, poses = datasets.wrist_bones()
+    fits = np.load(data / "wrist/fits.npz")
+    for name, key in {"radius": "rad_99", "ulna": "uln_99", "metacarpals": "mc2_mc3_99"}.items():
+        error = (np.asarray(poses[name].matrix) - fits[key]) @ (*volumes[name].center, 1)
+        assert np.linalg.norm(error) < 1.5
+
+
+def test_the_lumbar_labels_mark_bone(data):
+    ct = datasets.lumbar_ct(labels=True)
+    assert np.asarray(ct.values)[np.asarray(ct.labels.values) == 29].mean() > 150
+
+
+def test_the_knees(data):
+    meshes, runs = datasets.knee()
+    assert [run.numbers[::43] for run in runs] == [[0, 258], [522, 780]]
+    assert all(path.is_file() for path in meshes.values())
+    meshes, xrays, poses = datasets.knee_single()
+    for name, path in meshes.items():
+        vertices = np.array([line.split()[1:] for line in path.open() if "vertex" in line], float)
+        matrix = np.asarray(xrays[2].camera.matrix) @ np.asarray(poses[name].matrix)[2]
+        column, row, depth = matrix[:, :3] @ vertices.T + matrix[:, 3:]
+        seen = np.asarray(xrays[2].image)[(row / depth).astype(int), (column / depth).astype(int)]
+        assert np.median(seen) > 0.8  # Metal; the tissue around it is under 0.5.

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .dicom import is_dicom
-from .run import is_written
+from .frames import is_written
+from .numbered import pictures_in
 
 _TIFF = (".tif", ".tiff")
 # The line of a MetaImage or NRRD header that names the files with the voxels.
@@ -29,10 +30,12 @@ def is_part_of(file: Path, source: Path) -> bool:
         return file.exists() and any(is_same_file(file, part) for part in _companions(source))
     files = [Path(folder, name) for folder, _, names in os.walk(source) for name in names]
     pages = [path for path in files if path.parent == source and path.suffix.lower() in _TIFF]
-    if pages and not any(path.is_file() and is_dicom(path) for path in files):
-        # In a stack of TIFF files, a new one would be read as one more slice.
-        is_page = file.suffix.lower() in _TIFF and is_same_file(file.parent, source)
-        return is_page or any(is_same_file(file, page) for page in pages)
+    pictures = pages or pictures_in(source)
+    if pictures and not any(path.is_file() and is_dicom(path) for path in files):
+        # A new picture of the same format would be read as one more slice or frame.
+        suffixes = _TIFF if pages else {path.suffix.lower() for path in pictures}
+        is_page = file.suffix.lower() in suffixes and is_same_file(file.parent, source)
+        return is_page or any(is_same_file(file, picture) for picture in pictures)
     if not file.is_file():
         return False
     slices = files if is_dicom(file) else pages

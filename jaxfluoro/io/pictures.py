@@ -42,7 +42,8 @@ def read_picture(path: Path, page: int) -> tuple[Pixels, str]:
             is_wide = image.mode[0] in "IF"
             values = _deep(path, page) if is_deep_color else None
             if values is None:
-                values = np.asarray(image if is_wide else image.convert("RGBA"))
+                is_plain = is_wide or (image.mode == "L" and not image.has_transparency_data)
+                values = np.asarray(image if is_plain else image.convert("RGBA"))
     mask = np.ones(values.shape[:2], bool)
     if values.ndim == 3 and values.shape[2] in (2, 4):
         mask, values = values[..., -1] > 0, values[..., :-1]

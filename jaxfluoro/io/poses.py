@@ -10,11 +10,12 @@ from jaxtyping import Float
 from ..geometry.camera import Camera
 from ..geometry.pose import Pose
 from ..registration.result import Result
+from .calibrations import camera_of_numbers, is_jointtrack, jointtrack_cameras
 from .cells import read_text
 from .files import PathLike, decoding, existing, naming, replacing
 from .space import lps_from
 from .storage import load
-from .text import read_rows, read_table
+from .text import read_table
 from .transforms import read_transform, write_transform
 
 ITK_SUFFIXES = (".tfm", ".h5", ".mat")
@@ -86,51 +87,49 @@ def write_camera(path: PathLike, camera: Camera) -> None:
 
 
 def read_camera(path: PathLike, shape: tuple[int, ...] | None = None) -> Camera:
-    """Read a camera: JSON, a saved camera, a typed 3x4 matrix, or XMALab's size, K, R and t.
+    """Read a camera: JSON, a saved one, a typed 3x4 matrix, a MayaCam or a JointTrack calibration.
 
-    A bare matrix needs `shape`, the image's (rows, columns). The result of a registration to one
-    X-ray gives its refined camera; for more, see `read_cameras`.
+    A bare matrix and JointTrack's file need `shape`, the image's (rows, columns). The result of a
+    registration to one X-ray gives its refined camera; for more, see `read_cameras`.
     """
     path = existing(path)
     with naming(path):
-        if path.suffix.lower() in CAMERAS_SUFFIXES:
+        if is_jointtrack(path):
+            cameras = jointtrack_cameras(path, shape)
+            advice = "use read_cameras(path, shape), and write_camera for each"
+        elif path.suffix.lower() in CAMERAS_SUFFIXES:
             cameras = read_cameras(path)
-            if len(cameras) > 1:
-                raise ValueError(
-                    f"the file holds {len(cameras)} cameras; use read_cameras(path), or write each "
-                    "to a file of its own with jaxfluoro register --write-camera"
-                )
-            return cameras[0]
-        rows = list(read_rows(path).values())
-        lengths, numbers = [len(row) for row in rows], np.concatenate(rows)
-        if lengths[:7] == [2] + [3] * 6 and numbers.size == 23:
-            size, intrinsics, rotation, shift = np.split(numbers, (2, 11, 20))
-            size = (int(size[1]), int(size[0]))
-            return Camera.from_intrinsics(
-                intrinsics.reshape(3, 3), rotation.reshape(3, 3), shift, size
+            advice = (
+                "use read_cameras(path), or write each to a file of its own with jaxfluoro "
+                "register --write-camera"
             )
-        if lengths not in ([4, 4, 4], [12]):
-            raise ValueError(
-                f"a camera is three rows of four numbers, but the file has rows of {lengths[:12]}"
-            )
-        if shape is None:
-            raise ValueError("a bare camera matrix needs the image's shape (rows, columns)")
-        return Camera.from_matrix(numbers.reshape(3, 4), shape)
+        else:
+            return camera_of_numbers(path, shape)
+        if len(cameras) > 1:
+            raise ValueError(f"the file holds {len(cameras)} cameras; {advice}")
+        return cameras[0]
 
 
 def read_cameras(
-    path: PathLike, *, frame: int | None = None, allow_failed: bool = False
+    path: PathLike,
+    shape: tuple[int, ...] | None = None,
+    *,
+    frame: int | None = None,
+    allow_failed: bool = False,
 ) -> list[Camera]:
     """Read a registration's refined cameras, one for each X-ray. They go with its pose.
 
     Args:
         path: The JSON of `jaxfluoro register` or `jaxfluoro track`, or a saved result. A camera's
-            own JSON or `.npz` gives that one.
+            own JSON or `.npz` gives that one, and JointTrack's calibration its one or two.
+        shape: The images' (rows, columns), which JointTrack's calibration lacks.
         frame: Which frame of a track to take. Other files hold only one instant.
         allow_failed: Whether to take the cameras of a registration that was not ok.
     """
     path = existing(path)
     with naming(path):
+        if is_jointtrack(path):
+            return jointtrack_cameras(path, shape)
         if path.suffix.lower() == ".npz":
             stored = load(path, (Camera, Result))
             if isinstance(stored, Camera):

@@ -1,4 +1,4 @@
-"""The frames of one file, each decoded when it is asked for."""
+"""The frames of a file or a folder, each decoded when it is asked for."""
 
 import copy
 import operator
@@ -10,13 +10,14 @@ import numpy as np
 
 from ..geometry.camera import Camera
 from ..geometry.xray import Xray
-from .dicom import Frame, frames_of, is_dicom, read_header
+from .dicom import Frame, is_dicom
 from .dicom_camera import camera_of, differ_in, limits_of
 from .dicom_pixels import mask_frames, pixels_of
 from .files import PathLike, naming
+from .frames import FolderFrames, frames_in
 from .given import Given
 from .images import from_note, is_note, note_of
-from .pictures import count_pages, read_picture
+from .pictures import read_picture
 from .pixels import line_integrals, subtracted
 from .poses import read_camera
 
@@ -26,29 +27,9 @@ _NO_GEOMETRY = (
 )
 
 
-def frames_in(path: Path) -> list[Frame]:
-    """The frames of an X-ray's file. A picture's pages are frames without tags."""
-    import pydicom
-
-    if path.is_dir():
-        raise ValueError("this is a folder; an X-ray is one file")
-    if not is_dicom(path):
-        return [Frame(path, pydicom.Dataset())] * count_pages(path)
-    frames = frames_of(path, read_header(path))
-    modality = frames[0].word("Modality")
-    if modality in ("CT", "MR", "PT", "US", "NM", "SEG", "RTDOSE"):
-        raise ValueError(f"the file is {modality}, not an X-ray")
-    return frames
-
-
-def is_written(path: Path) -> bool:
-    """Whether `write_image` wrote this file."""
-    return is_note(note_of(frames_in(path)[0]) if is_dicom(path) else read_picture(path, 0)[1])
-
-
 @final
 class Run(Sequence):  # With [Xray], a check of its type at run time would decode a frame.
-    """Some frames of a file, at first all. It keeps the header, and no pixels but mask frames."""
+    """Some frames of a file or a folder, at first all. It keeps no pixels but mask frames."""
 
     def __init__(
         self,
@@ -58,7 +39,8 @@ class Run(Sequence):  # With [Xray], a check of its type at run time would decod
         encoding: str | None,
         given: Given,
     ) -> None:
-        self._path, self._frames, self._is_dicom = path, frames_in(path), is_dicom(path)
+        self._path, self._frames = path, frames_in(path)
+        self._is_dicom = is_dicom(self._frames[0].path)
         self._camera, self._mask_frame = camera, mask_frame
         self._encoding, self._given = encoding, given.validated()
         self._chosen: Sequence[int] = range(len(self._frames))
@@ -84,8 +66,9 @@ class Run(Sequence):  # With [Xray], a check of its type at run time would decod
             part._chosen = self._chosen[index]
             return part
         number = self._chosen[operator.index(index)]
-        with naming(self._path):
-            return self._with_camera(self._image(number), self._frames[number])
+        frame = self._frames[number]
+        with naming(frame.path):
+            return self._with_camera(self._image(number), frame)
 
     def __iter__(self) -> Iterator[Xray]:
         # Sequence's own loop would take an IndexError from a decoder for the end of the run.
@@ -94,20 +77,27 @@ class Run(Sequence):  # With [Xray], a check of its type at run time would decod
     def __repr__(self) -> str:
         return f"Run({len(self)} frames of {self._path})"
 
+    @property
+    def numbers(self) -> list[int]:
+        """Each frame's number: that in its name for a folder, or its place in a file, from 0."""
+        if isinstance(self._frames, FolderFrames):
+            return [self._frames.numbers[index] for index in self._chosen]
+        return list(self._chosen)
+
     def choose(self, numbers: Sequence[Any] | None) -> "Run":
         """These frames of the file, or all, after checking that the arguments can apply to them."""
         run = copy.copy(self)
         if numbers is not None:
             run._chosen = [self._checked(number) for number in numbers]
-        frames = [self._frames[number] for number in set(run._chosen)]
-        run._is_alone = len(frames) == 1
+        run._is_alone = len(set(run._chosen)) == 1
+        frames = [self._frames[number] for number in set(run._chosen) if self._given.names]
         for name in self._given.names:
             if differ_in(frames, name):
                 raise ValueError(
                     f"{name} cannot apply to all of these frames, since each states an angle of "
                     "its own; read them one at a time"
                 )
-        if frames and self._given.names:  # No refusal depends on the image's shape.
+        if frames:  # No refusal depends on the image's shape.
             camera_of(frames[0], (1, 1), self._given, run._is_alone)
         return run
 
@@ -138,8 +128,10 @@ class Run(Sequence):  # With [Xray], a check of its type at run time would decod
         """A frame's number, counted from the start."""
         count = len(self._frames)
         if not -count <= number < count:
+            is_folder = isinstance(self._frames, FolderFrames)
+            holder = "counted in their order, the folder" if is_folder else "the file"
             raise ValueError(
-                f"there is no frame {number}: the file has the frames 0 to {count - 1}"
+                f"there is no frame {number}: {holder} has the frames 0 to {count - 1}"
             )
         return operator.index(number) % count
 
@@ -158,10 +150,13 @@ class Run(Sequence):  # With [Xray], a check of its type at run time would decod
 
     def _plain(self, number: int) -> Xray:
         """One frame's own pixels."""
+        frame, is_folder = self._frames[number], isinstance(self._frames, FolderFrames)
         if self._is_dicom:
-            pixels, note = pixels_of(self._frames[number]), note_of(self._frames[number])
+            pixels, note = pixels_of(frame), note_of(frame)
         else:
-            pixels, note = read_picture(self._path, number)
+            pixels, note = read_picture(frame.path, 0 if is_folder else number)
+        if isinstance(self._frames, FolderFrames):
+            self._frames.check_shape(frame, pixels.values.shape)
         written = from_note(pixels.values, note)
         if written is not None and self._encoding not in (None, "absorption"):
             raise ValueError(

@@ -46,12 +46,10 @@ def read_table(path: PathLike, names: Sequence[str] = ()) -> Float[np.ndarray, "
         return parse_markups(text)[:, ["xyz".index(name.lower()) for name in names or "xyz"]]
 
 
-def read_rows(path: PathLike) -> dict[int, list[float]]:
+def parse_rows(text: str) -> dict[int, list[float]]:
     """The numbers on each line that has any, by line number."""
-    text = read_text(path)
-    with naming(path):
-        rows = {line.number: numeric_cells(line) for line in split_lines(text)}
-        return to_numbers({number: row for number, row in rows.items() if row})
+    rows = {line.number: numeric_cells(line) for line in split_lines(text)}
+    return to_numbers({number: row for number, row in rows.items() if row})
 
 
 def header_of(lines: list[Line], names: Sequence[str]) -> tuple[Header | None, int]:

@@ -8,8 +8,9 @@ from ..geometry.checks import Numbers
 from ..geometry.xray import Xray
 from .dicom_camera import World, origin_of
 from .files import PathLike, existing, naming
+from .frames import frames_in, is_written
 from .given import Given
-from .run import Run, frames_in, is_written
+from .run import Run
 
 
 def read_xray(
@@ -57,6 +58,8 @@ def read_xray(
     """
     given = Given(sdd, sod, spacing, primary, secondary, isocenter, orientation, position, gantry)
     with naming(existing(path)):
+        if existing(path).is_dir():
+            raise ValueError("this is a folder; an X-ray is one file. For a run, use open_run")
         run = Run(existing(path), camera, mask_frame, encoding, given)
         return run.choose([run.usual_frame() if frame is None else frame])[0]
 
@@ -70,11 +73,14 @@ def open_run(
     encoding: str | None = None,
     **geometry: Any,
 ) -> Run:
-    """Open all frames of a file, or the chosen `frames`, without reading their pixels.
+    """Open all frames of a file or a folder, or the chosen `frames`, without reading their pixels.
 
     The result is a `Sequence[Xray]` that decodes a frame each time that it is indexed, so a long
-    run need not fit in memory. The file must stay in place. The other arguments are those of
-    `read_xray`.
+    run need not fit in memory. The files must stay in place.
+
+    A folder holds one series of numbered pictures, which are taken in the order of their numbers.
+    The run's `numbers` lists them; `frames` and `mask_frame` count from 0 in that order. The other
+    arguments are those of `read_xray`.
     """
     with naming(existing(path)):
         return Run(existing(path), camera, mask_frame, encoding, Given(**geometry)).choose(frames)
@@ -89,9 +95,9 @@ def read_run(
     encoding: str | None = None,
     **geometry: Any,
 ) -> list[Xray]:
-    """Read all frames of a file, or the chosen `frames`, each with its own camera.
+    """Read all frames of a file or a folder, or the chosen `frames`, each with its own camera.
 
-    The other arguments are those of `read_xray`.
+    The arguments are those of `open_run`.
     """
     options = {"frames": frames, "mask_frame": mask_frame, "encoding": encoding}
     return list(open_run(path, camera, **options, **geometry))

@@ -156,6 +156,7 @@ def test_written_tracks_keep_their_untracked_frames(tmp_path):
         (jf.io.read_tra, "1,2,3,4,5,6\nlost\n1,2,3,4,5,6", "line 2: 'lost'"),
         (jf.io.read_tra, "1,2,3,4,5,6,7", "7 numbers"),
         (jf.io.read_tra, "2,0,0,0,0,1,0,0,0,0,1,0,0,0,0,1", "not rigid"),
+        (jf.io.read_tra, "1,0,0,5,0,1,0,0,0,0,1,0,0,0,0,1," * 2 + "7," * 16, "last row"),
         (jf.io.read_jts, "1,2,3,4,5,6", "JT_EULER_312"),
         (jf.io.read_jts, "JT_EULER_312\nx_rot,y_rot,z_rot\n1,2,3,4,5,6", "in this order"),
         (jf.io.read_camera, "JT_INTCALIB\n1000\n0\n0\n0.5", "needs the image's shape"),

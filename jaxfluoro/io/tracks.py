@@ -126,11 +126,13 @@ def _is_nan(cell: str) -> bool:
 def _as_matrices(table: Float[np.ndarray, "frames columns"]) -> Float[np.ndarray, "n 4 4"] | None:
     """The numbers as affine matrices, by rows or else by columns, or None if they are neither."""
     by_rows = table.reshape(-1, 4, 4)
-    for matrices in (by_rows, by_rows.mT):
-        last = matrices[:, 3]
-        if (np.isclose(last, (0, 0, 0, 1), atol=1e-5) | np.isnan(last)).all():
-            return matrices.copy()
-    return None
+    rows, columns = (
+        np.isclose(last, (0, 0, 0, 1), atol=1e-5).all(1).sum()
+        for last in (by_rows[:, 3], by_rows[:, :, 3])
+    )
+    if not (rows or columns or np.isnan(table).all()):
+        return None
+    return (by_rows if rows >= columns else by_rows.mT).copy()
 
 
 def _from_angles(

@@ -86,3 +86,16 @@ def select[Output](condition: Any, if_true: Output, if_false: Output) -> Output:
 def take[Output](tree: Output, index: Any) -> Output:
     """One example of a stacked pytree."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def put[Output](tree: Output, index: Any, example: Any) -> Output:
+    """A stacked pytree with one example replaced. Known values stay in NumPy."""
+    if is_traced((tree, index, example)):
+        return jax.tree.map(lambda leaf, one: jnp.asarray(leaf).at[index].set(one), tree, example)
+
+    def replaced(leaf: Any, one: Any) -> np.ndarray:
+        leaf = np.array(leaf)
+        leaf[index] = one
+        return leaf
+
+    return jax.tree.map(replaced, tree, example)

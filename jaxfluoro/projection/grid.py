@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Integer, Shaped, UInt32
 
+from ..geometry.eager import AnyArray
+
 #: A stride through the flat voxels: a constant, or one for each ray.
 type Stride = int | UInt32[Array, "..."]
 
@@ -69,11 +71,12 @@ class Rays(NamedTuple):
     is_whole: bool = False
 
 
-def bordered(values: Float[Array, "i j k"], world_from_voxel: Float[Array, "4 4"]) -> Grid:
-    """The grid of a volume."""
+def bordered(values: Float[AnyArray, "i j k"], world_from_voxel: Float[AnyArray, "4 4"]) -> Grid:
+    """The grid of a volume. A NumPy array stays one."""
     shape = bordered_shape(values.shape)
     widths = [(1, new - old - 1) for new, old in zip(shape, values.shape, strict=True)]
-    voxels, frame = jnp.pad(values, widths).ravel(), _from_border(world_from_voxel)
+    voxels = values.__array_namespace__().pad(values, widths).ravel()
+    frame = _from_border(world_from_voxel)
     return Grid(voxels, shape, frame, max(values.shape), reach_of(shape))
 
 
@@ -98,8 +101,10 @@ def in_place(
     return Grid(values.ravel(), shape, frame, max(values.shape), 0, 0, convert)
 
 
-def _from_border(world_from_voxel: Float[Array, "4 4"]) -> Float[Array, "4 4"]:
-    return world_from_voxel.at[:, 3].add(-world_from_voxel[:, :3].sum(1))
+def _from_border(world_from_voxel: Float[AnyArray, "4 4"]) -> Any:
+    return (
+        world_from_voxel - world_from_voxel[:, :3].sum(1, keepdims=True) * np.eye(4, dtype="f4")[3]
+    )
 
 
 def bordered_shape(shape: Sequence[int]) -> tuple[int, ...]:

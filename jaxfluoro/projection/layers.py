@@ -135,7 +135,7 @@ def _split(ready: Prepared, bins: PathBins, cuts: Float[Array, " cuts"]) -> Laye
     )
 
     def layer(column: Float[Array, " bins"]) -> Float[Array, " size"]:
-        levels = levels_of(Volume(column[index], volume.world_from_voxel, "attenuation"))
+        levels = levels_of(column[index], volume.world_from_voxel)
         return jnp.concatenate([bordered(*level).voxels for level in levels])
 
     return Layers.from_pyramids(jax.lax.map(layer, table.T), table, bins)

@@ -1,16 +1,16 @@
 """A volume laid out for the marcher, with its pyramid."""
 
+import dataclasses
 import itertools
 import math
-from typing import final
+from typing import Any, final
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Integer
 
-from ..geometry.linalg import matmul, transform
+from ..geometry.eager import AnyArray
 from ..geometry.summary import opaque, sides, single
 from ..geometry.volume import LabelChoice, Labels, Volume, attenuation
 from ..stages import stage
@@ -62,17 +62,25 @@ class Prepared(eqx.Module):
     @property
     def pyramid(self) -> VolumePyramid:
         """The same voxels with their shapes as data, so that no program depends on them."""
+        return VolumePyramid(self.voxels, jnp.asarray(self.layout), self.outline)
+
+    @property
+    def outline(self) -> Outline:
+        """Where its matter lies."""
+        return Outline(self.corners, self.overview, self.grid_frames)
+
+    @property
+    def layout(self) -> Integer[np.ndarray, "levels 4"]:
+        """Each pyramid level's shape, border included, and its offset in `voxels`."""
         shapes = np.array([bordered_shape(shape) for shape in self.shapes], np.int32)
         offsets = np.cumsum(shapes.prod(1)) - shapes.prod(1)
         rows = np.minimum(np.arange(self.grid_frames.shape[-3]), len(shapes) - 1)
-        layout = jnp.asarray(np.column_stack([shapes, offsets])[rows].astype(np.int32))
-        outline = Outline(self.corners, self.overview, self.grid_frames)
-        return VolumePyramid(self.voxels, layout, outline)
+        return np.column_stack([shapes, offsets])[rows].astype(np.int32)
 
     @property
     def voxel_sizes(self) -> Float[Array, " levels"]:
         """The side in mm of a cube as large as each pyramid level's voxel."""
-        return self.pyramid.outline.voxel_sizes[: len(self.shapes)]
+        return self.outline.voxel_sizes[: len(self.shapes)]
 
     def grid_for(self, pixel_size: Float[Array, ""]) -> Grid:
         """The coarsest level that pixels of this size (mm) hardly resolve."""
@@ -80,7 +88,7 @@ class Prepared(eqx.Module):
 
     def coarsest(self) -> tuple[Float[Array, " n"], Float[Array, "n 3"]]:
         """The attenuation and the place in mm of each voxel of the coarsest level."""
-        return self.overview.ravel(), self.pyramid.outline.masses()[1]
+        return self.overview.ravel(), self.outline.masses()[1]
 
     def __repr__(self) -> str:
         if single(self.grid_frames, 3) is None:
@@ -101,57 +109,58 @@ def prepare(volume: Volume | Prepared, labels: LabelChoice | None = None) -> Pre
     return _prepare(volume if labels is None else volume.select(labels))
 
 
-def levels_of(volume: Volume) -> list[tuple[Float[Array, "..."], Float[Array, "4 4"]]]:
-    """The attenuation and `world_from_voxel` of each pyramid level, finest first."""
-    levels = [(attenuation(volume).values, volume.world_from_voxel)]
+def levels_of(values: Float[AnyArray, "i j k"], frame: Float[AnyArray, "4 4"]) -> list[Any]:
+    """The values and `world_from_voxel` of each pyramid level, finest first."""
+    levels = [(values, frame)]
     while max(levels[-1][0].shape) > COARSEST:
         levels.append(_halve(*levels[-1]))
     return levels
 
 
+def laid_out(values: Float[AnyArray, "i j k"], frame: Float[AnyArray, "4 4"]) -> Prepared:
+    """The pyramid of some attenuation, with no zeros after it. NumPy arrays compile nothing."""
+    xp, levels = values.__array_namespace__(), levels_of(values, frame)
+    grids = [bordered(*level) for level in levels]
+    frames = xp.stack([grid.world_from_voxel for grid in grids])
+    coarsest = levels[-1][0]
+    rows = np.minimum(np.arange(max(_MOST_LEVELS, len(grids))), len(grids) - 1)
+    return Prepared(
+        jnp.asarray(xp.concatenate([grid.voxels for grid in grids])),
+        jnp.asarray(frames[rows]),
+        jnp.asarray(_corners(*levels[min(1, len(levels) - 1)])),
+        None,
+        tuple(values.shape for values, _ in levels),
+        jnp.asarray(xp.pad(coarsest, [(0, COARSEST - size) for size in coarsest.shape])),
+    )
+
+
 @stage
 def _prepare(volume: Volume) -> Prepared:
-    levels = levels_of(volume)
-    grids = [bordered(*level) for level in levels]
-    used = sum(grid.voxels.size for grid in grids)
-    zeros = jnp.zeros(buffer_length(used, grids[0].reach) - used, jnp.float32)
-    frames = jnp.stack([grid.world_from_voxel for grid in grids])
-    coarsest = levels[-1][0]
-    return Prepared(
-        jnp.concatenate([*(grid.voxels for grid in grids), zeros]),
-        frames[np.minimum(np.arange(max(_MOST_LEVELS, len(grids))), len(grids) - 1)],
-        _corners(*levels[min(1, len(levels) - 1)]),
-        volume.labels,
-        tuple(values.shape for values, _ in levels),
-        jnp.pad(coarsest, [(0, COARSEST - size) for size in coarsest.shape]),
+    ready = laid_out(attenuation(volume).values, volume.world_from_voxel)
+    spare = buffer_length(ready.length, ready.grid.reach) - ready.length
+    return dataclasses.replace(
+        ready, voxels=jnp.pad(ready.voxels, (0, spare)), labels=volume.labels
     )
 
 
-def _halve(
-    values: Float[Array, "i j k"], world_from_voxel: Float[Array, "4 4"]
-) -> tuple[Float[Array, "a b c"], Float[Array, "4 4"]]:
+def _halve(values: Float[AnyArray, "i j k"], frame: Float[AnyArray, "4 4"]) -> tuple[Any, Any]:
     """Average pairs along the long axes. A short axis, such as that of thick slices, waits."""
     factors = [2 if 2 * size > max(values.shape) else 1 for size in values.shape]
-    values = jnp.pad(
-        values, [(0, size % factor) for size, factor in zip(values.shape, factors, strict=True)]
-    )
+    spare = [(0, size % factor) for size, factor in zip(values.shape, factors, strict=True)]
+    values = values.__array_namespace__().pad(values, spare)
     parts = [
-        jax.lax.slice(values, start, values.shape, factors)
-        for start in itertools.product(*map(range, factors))
+        values[i :: factors[0], j :: factors[1], k :: factors[2]]
+        for i, j, k in itertools.product(*map(range, factors))
     ]
     fine_from_coarse = np.diag([*factors, 1]).astype(np.float32)
     fine_from_coarse[:3, 3] = np.subtract(factors, 1) / 2
-    return sum(parts[1:], parts[0]) / len(parts), matmul(
-        world_from_voxel, jnp.asarray(fine_from_coarse)
-    )
+    return sum(parts[1:], parts[0]) / len(parts), (frame[..., None] * fine_from_coarse).sum(1)
 
 
-def _corners(
-    values: Float[Array, "i j k"], world_from_voxel: Float[Array, "4 4"]
-) -> Float[Array, "8 3"]:
-    values = jnp.abs(jax.lax.stop_gradient(values))
-    ends = []
+def _corners(values: Float[AnyArray, "i j k"], frame: Float[AnyArray, "4 4"]) -> Any:
+    xp, is_matter, ends = values.__array_namespace__(), values != 0, []
     for others in ((1, 2), (0, 2), (0, 1)):
-        filled = values.max(others) > 0
-        ends.append((jnp.argmax(filled) - 0.5, filled.size - 0.5 - jnp.argmax(filled[::-1])))
-    return transform(world_from_voxel, jnp.array(list(itertools.product(*ends)), jnp.float32))
+        filled = is_matter.any(others)
+        ends.append((filled.argmax() - 0.5, filled.size - 0.5 - filled[::-1].argmax()))
+    indices = xp.asarray(list(itertools.product(*ends)), dtype=np.float32)
+    return (frame[:3, :3] * indices[:, None]).sum(-1) + frame[:3, 3]

@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import numpy as np
 
 from ..geometry.camera import Camera
-from ..geometry.checks import is_traced
 from ..geometry.eager import library
 from ..geometry.pose import Pose
 from ..geometry.xray import Xray
 from ..projection.slabs import Slabs
 from .assess import Assessment, assess, with_rivals
-from .job import Job, cameras_of, with_cameras
+from .job import Job, cameras_of, is_default, with_cameras
 from .pyramid import canvas_for
 from .refine import Scene, Values, linearize, refine
 from .rough import Placements, corrected, limits_of
@@ -82,7 +80,7 @@ def check_repeats(
     """
     verdict, is_part = last.verdict, job.whole is not None
     xrays = with_cameras(xrays, [camera.exact() for camera in last.cameras])
-    canvas = job.canvas_for(xrays) if _is_default(job) else canvas_for(xrays)
+    canvas = job.canvas_for(xrays) if is_default(job.objective) else canvas_for(xrays)
     where = job.region, last.pose, canvas, verdict
     wanted = is_wanted & (verdict.status == 0)
     repeats = find_repeats(job.whole or job.volume, is_part, xrays, *where, wanted)
@@ -102,12 +100,8 @@ def _evidence(
     job: Job, xrays: Sequence[Xray], scene: Scene, found: Solution
 ) -> tuple[Scene, Linearization]:
     """The default objective's linearization at a solution, and the scene that it was made in."""
-    if _is_default(job) and found.linearization is not None:
+    if is_default(job.objective) and found.linearization is not None:
         return scene, found.linearization
-    canvas = job.canvas_for(xrays) if _is_default(job) else canvas_for(xrays)
+    canvas = job.canvas_for(xrays) if is_default(job.objective) else canvas_for(xrays)
     scene = job.scene(xrays, found.values, canvas)
     return scene, linearize(job.volume, scene, LocalNCC(), found.values)
-
-
-def _is_default(job: Job) -> bool:
-    return not is_traced(job.objective) and bool(eqx.tree_equal(job.objective, LocalNCC()))

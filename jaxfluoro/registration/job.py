@@ -23,6 +23,7 @@ from .region import Region, region_of
 from .solvers import AbstractSolver, default_solver
 from .terms.clicks import ClicksTerm
 from .terms.correlation import LocalNCC
+from .terms.joints import JointsTerm
 from .terms.objective import AbstractObjective
 
 DEFAULT_OBJECTIVE = LocalNCC()
@@ -45,7 +46,8 @@ class Job(NamedTuple):
         solver: How.
         resolution: The most pixels along a side, or None to follow the data.
         whole: The whole volume, if labels or a radius choose a part of it.
-        landmarks: If there are any.
+        clicks: The landmarks' term, if there are any.
+        joints: What holds the volume to its neighbors, if it is one of several bodies.
     """
 
     volume: VolumePyramid
@@ -54,7 +56,8 @@ class Job(NamedTuple):
     solver: AbstractSolver
     resolution: int | None
     whole: VolumePyramid | None = None
-    landmarks: Landmarks | None = None
+    clicks: ClicksTerm | None = None
+    joints: JointsTerm | None = None
 
     def canvas_for(self, xrays: Sequence[Xray]) -> int:
         """The side of the canvas on which the pyramid ends, unless the data hold finer detail."""
@@ -63,7 +66,7 @@ class Job(NamedTuple):
     def scene(self, xrays: Sequence[Xray], values: Values, canvas: int) -> Scene:
         """The X-rays about the region at these values."""
         scene = scene_at(self.volume.outline, xrays, self.region, values, canvas)
-        return scene._replace(clicks=self.landmarks and ClicksTerm.of(self.landmarks))
+        return scene._replace(clicks=self.clicks, joints=self.joints)
 
 
 def checked_job(
@@ -76,10 +79,7 @@ def checked_job(
     resolution: int | None = None,
 ) -> Job:
     """The job for `register`'s arguments of these names."""
-    solver = default_solver(objective) if solver is None else solver
-    solver.check(objective)
-    if resolution is not None and not COARSE <= operator.index(resolution) <= _MOST_PIXELS:
-        raise ValueError(f"resolution must be {COARSE} to {_MOST_PIXELS} pixels, not {resolution}")
+    solver = checked_method(objective, solver, resolution)
     target, radius = checked_region(target, radius)
     ready = prepare(volume, labels)
     objective.check(ready)
@@ -90,10 +90,26 @@ def checked_job(
     return Job(pyramid, region, objective, solver, resolution or objective.needs.finest, whole)
 
 
-def with_landmarks(job: Job, landmarks: Landmarks | None, xrays: Sequence[Xray]) -> Job:
-    """The job with landmarks, after checking that they suit the X-rays."""
+def checked_method(
+    objective: AbstractObjective, solver: AbstractSolver | None, resolution: int | None
+) -> AbstractSolver:
+    """The solver, or the objective's default one, after checking the three arguments."""
+    solver = default_solver(objective) if solver is None else solver
+    solver.check(objective)
+    if resolution is not None and not COARSE <= operator.index(resolution) <= _MOST_PIXELS:
+        raise ValueError(f"resolution must be {COARSE} to {_MOST_PIXELS} pixels, not {resolution}")
+    return solver
+
+
+def is_default(objective: AbstractObjective) -> bool:
+    """Whether this is the objective that a solution is assessed by."""
+    return not is_traced(objective) and bool(eqx.tree_equal(objective, DEFAULT_OBJECTIVE))
+
+
+def checked_landmarks(landmarks: Landmarks | None, xrays: Sequence[Xray]) -> Landmarks | None:
+    """The landmarks, after checking that they suit the X-rays."""
     if landmarks is None:
-        return job
+        return None
     if not isinstance(landmarks, Landmarks):
         raise TypeError("wrap the points and their pixels in jf.Landmarks(points, pixels)")
     if landmarks.pixels.ndim != 3 or len(landmarks.pixels) != len(xrays):
@@ -101,7 +117,7 @@ def with_landmarks(job: Job, landmarks: Landmarks | None, xrays: Sequence[Xray])
             f"{len(xrays)} X-rays need landmarks whose pixels have the shape ({len(xrays)}, n, 2), "
             f"not {landmarks.pixels.shape}; use NaN where a view lacks a point"
         )
-    return job._replace(landmarks=not_differentiable(landmarks, _ONLY_BY))
+    return not_differentiable(landmarks, _ONLY_BY)
 
 
 def checked_xrays(

@@ -9,10 +9,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ..control import choose, staged
 from ..derivatives import constant, without_derivative
+from ..geometry.camera import Camera
 from ..geometry.checks import is_traced
 from ..geometry.pose import Pose
 from ..geometry.xray import Xray
 from ..stages import stage
+from .assess import Assessment
 from .attempt import Attempt
 from .implicit import optimum
 from .job import Job, cameras_of, with_cameras
@@ -51,6 +53,13 @@ def result_of(job: Job, xrays: Sequence[Xray], kept: Attempt) -> Result:
         assert not isinstance(values, Pose)
         pose, cameras, _ = corrected(cameras, scene.leeway, scene.center, values)
     assert isinstance(pose, Pose)
+    return assembled(pose, cameras, scene, found, verdict)
+
+
+def assembled(
+    pose: Pose, cameras: Sequence[Camera], scene: Scene, found: Solution, verdict: Assessment
+) -> Result:
+    """The result of a solution that has been assessed."""
     history, alternatives = _ending_at(constant(pose), scene, found.trace, verdict.alternatives)
     rest = jax.tree.map(
         jnp.asarray,

@@ -25,6 +25,7 @@ from .solvers import AbstractSolver
 from .terms.base import AbstractTerm, Linearization
 from .terms.clicks import ClicksTerm
 from .terms.image import ImageTerm
+from .terms.joints import JointsTerm
 from .terms.limits import LimitsTerm
 from .terms.objective import AbstractObjective
 from .unknowns import RigidBody, step_basis
@@ -49,6 +50,7 @@ class Scene(NamedTuple):
         unused_detail: How many times finer than the views' pixels both X-rays and voxels are.
         leeway: That of the cameras, if they are refined.
         clicks: The landmarks' term, if there are any.
+        joints: The term that holds a body to its neighbors, if it is one of several.
     """
 
     views: View
@@ -59,11 +61,12 @@ class Scene(NamedTuple):
     unused_detail: Float[Array, "*batch"]
     leeway: Leeway | None = None
     clicks: ClicksTerm | None = None
+    joints: JointsTerm | None = None
 
     def terms(self, objective: AbstractObjective) -> tuple[AbstractTerm, ...]:
         """The summands of the loss."""
         limits = None if self.leeway is None else LimitsTerm(self.views.step.mean())
-        return tuple(term for term in (ImageTerm(objective), limits, self.clicks) if term)
+        return tuple(filter(None, (ImageTerm(objective), limits, self.clicks, self.joints)))
 
     def problem(
         self, volume: VolumePyramid, objective: AbstractObjective, finest: Level | None = None

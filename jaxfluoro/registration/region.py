@@ -14,6 +14,9 @@ from ..geometry.pose import Pose
 from ..projection.pyramid import Outline
 from ..stages import stage
 
+# A coarse voxel with less than this share of the densest one's attenuation counts as empty.
+_FAINT = 0.05
+
 
 class Region(NamedTuple):
     """What is registered, in the volume's own mm.
@@ -66,6 +69,17 @@ def _region(
         for chosen, usual in ((target, middle), (jnp.minimum(core, radius), core), (radius, whole))
     )
     return Region(center, radius, core, jnp.asarray(target), jnp.asarray(has_target, bool))
+
+
+@stage
+def snug_region(outline: Outline) -> Region:
+    """The ball that holds a small body, without the empty corners of its box."""
+    region, (mass, points) = region_of(outline), outline.masses()
+    is_matter = (mass > _FAINT * mass.max())[:, None]
+    low, high = (end(jnp.where(is_matter, points, region.center), 0) for end in (jnp.min, jnp.max))
+    center = (low + high) / 2
+    radius = length(is_matter * (points - center)).max() + outline.voxel_sizes[-1] / 2
+    return region._replace(center=center, radius=radius, core=jnp.minimum(region.core, radius))
 
 
 def pivot(outline: Outline, cameras: Camera, pose: Pose, region: Region) -> Float[Array, "3"]:

@@ -24,15 +24,16 @@ from .job import (
     Job,
     cameras_of,
     checked_job,
+    checked_landmarks,
     checked_xrays,
     with_cameras,
     with_fixed_cameras,
-    with_landmarks,
 )
 from .pipeline import result_of
 from .result import Result
 from .search import Search, propose
 from .solvers import AbstractSolver
+from .terms.clicks import ClicksTerm
 from .terms.objective import AbstractObjective
 
 DEFAULT_SEARCH = Search()
@@ -76,24 +77,44 @@ def register(
     """
     xrays = checked_xrays(xrays, pose, objective)
     job = checked_job(volume, objective, solver, target, radius, labels, resolution)
-    return run_job(with_landmarks(job, landmarks, xrays), xrays, pose, search)
+    return run_job(job, xrays, pose, search, checked_landmarks(landmarks, xrays))
 
 
-def run_job(job: Job, xrays: Sequence[Xray], pose: Pose | None, search: Search | None) -> Result:
+def run_job(
+    job: Job,
+    xrays: Sequence[Xray],
+    pose: Pose | None,
+    search: Search | None,
+    landmarks: Landmarks | None = None,
+) -> Result:
+    """`register`, once its arguments are checked."""
+    xrays = with_fixed_cameras(xrays)
+    job = job._replace(clicks=landmarks and ClicksTerm.of(landmarks))
+    # The solver's steps are not differentiated. `result_of` gives the pose its derivative.
+    fixed, views, start = constant((job, xrays, pose))
+    kept = best_attempt(fixed, views, start, search, landmarks)
+    mm = np.inf if search is None or start is None else search.mm
+    return result_of(job, xrays, check_repeats(fixed, views, kept, start, mm))
+
+
+def best_attempt(
+    job: Job,
+    xrays: Sequence[Xray],
+    start: Pose | None,
+    search: Search | None,
+    landmarks: Landmarks | None = None,
+) -> Attempt:
     """Propose starts, solve from the best, and assess it.
 
     Views whose match leaves any doubt are then tried flipped, left to right and top to bottom.
     """
-    xrays = with_fixed_cameras(xrays)
-    # The solver's steps are not differentiated. `result_of` gives the pose its derivative.
-    fixed, views, start = constant((job, xrays, pose))
     # With no start, the second flip would only be the first, turned about the beam.
-    flips = 1 if pose is None and len(xrays) == 1 else 2
+    flips = 1 if start is None and len(xrays) == 1 else 2
 
     def once(number: Any, kept: Attempt | None) -> Attempt:
-        shown = views if kept is None else _flipped(views, number, kept.verdict.is_doubtful)
-        where = fixed.volume, shown, fixed.region, start, search
-        return attempt(fixed, shown, propose(*where, fixed.landmarks, number > 0))
+        shown = xrays if kept is None else _flipped(xrays, number, kept.verdict.is_doubtful)
+        where = job.volume, shown, job.region, start, search
+        return attempt(job, shown, propose(*where, landmarks, number > 0))
 
     def merge(number: Any, kept: Attempt, new: Attempt) -> tuple[Attempt, Any]:
         verdict = choose(
@@ -101,9 +122,7 @@ def run_job(job: Job, xrays: Sequence[Xray], pose: Pose | None, search: Search |
         )
         return kept._replace(verdict=verdict), verdict.is_doubtful.any() & (number < flips)
 
-    kept = retry(once, merge, traced=is_traced((fixed, views, start)) or is_tracing())
-    mm = np.inf if search is None or start is None else search.mm
-    return result_of(job, xrays, check_repeats(fixed, views, kept, start, mm))
+    return retry(once, merge, traced=is_traced((job, xrays, start)) or is_tracing())
 
 
 def _flipped(xrays: Sequence[Xray], number: Any, is_chosen: Any) -> list[Xray]:

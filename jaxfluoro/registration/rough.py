@@ -25,8 +25,8 @@ from .beam_frame import beam_frame
 from .unknowns import FOCAL_STEP, AbstractUnknowns, Axes, dolly, step_basis
 from .views import View
 
-# The tightest limits that are solved with: degrees, mm and a share of the focal length.
-_TIGHTEST = np.array([0.1, 0.15, 2e-4], np.float32)
+#: The tightest limits that are solved with: degrees, mm and a share of the focal length.
+TIGHTEST = np.array([0.1, 0.15, 2e-4], np.float32)
 # One view cannot tell a smaller error of the focal length than this from one of depth.
 _LEAST_SEEN_FOCAL = np.float32(0.02)
 
@@ -123,7 +123,7 @@ def leeway_of(
     limits: Float[ArrayLike, "views 3"],
 ) -> Leeway:
     """The leeway of stacked views of a ball."""
-    limits = jnp.maximum(limits, _TIGHTEST)
+    limits = jnp.maximum(limits, TIGHTEST)
 
     def one(view: View, limits: Float[Array, "3"]) -> tuple[Array, Array]:
         basis = step_basis(jax.tree.map(lambda leaf: leaf[None], view), center, radius)

@@ -38,20 +38,24 @@ class Projector(NamedTuple):
         grid: The level of the volume that suits the view's pixels.
         camera: The view's.
         slabs: What to render from in place of the grid, if anything.
+        backdrop: The DRR of other bodies, which is added.
         known: A pose whose DRR has been rendered already, and that DRR.
     """
 
     grid: Grid
     camera: Camera
     slabs: Slabs | None
+    backdrop: Float[Array, "rows columns"] | None = None
     known: tuple[Pose, Float[Array, "rows columns"]] | None = None
 
     def __call__(self, pose: Pose) -> Float[Array, "rows columns"]:
         if self.known is not None and self.known[0] is pose:
             return self.known[1]
         if self.slabs is None:
-            return project(self.grid, self.camera, pose, whole_slices=True)
-        return self.slabs.project(self.camera, pose)
+            drr = project(self.grid, self.camera, pose, whole_slices=True)
+        else:
+            drr = self.slabs.project(self.camera, pose)
+        return drr if self.backdrop is None else drr + self.backdrop
 
     def remembering(self, pose: Pose) -> "Projector":
         """This projector, but all who ask it for this pose share one DRR."""

@@ -27,6 +27,7 @@ class View(eqx.Module):
         corner: Where pixel (0, 0) lies in the whole X-ray, as (row, column).
         step: The size of a pixel, in pixels of the whole X-ray.
         index: The X-ray's place among those given to `register`.
+        backdrop: The DRR of all other bodies, if the volume is one of several.
     """
 
     image: Float[Array, "*batch rows columns"]
@@ -35,6 +36,7 @@ class View(eqx.Module):
     corner: Float[Array, "*batch 2"]
     step: Float[Array, "*batch 2"]
     index: Integer[Array, "*batch"]
+    backdrop: Float[Array, "*batch rows columns"] | None = None
 
     def sample(self, maps: Float[Array, "*n height width"]) -> Float[Array, "*n rows columns"]:
         """Bring maps that have the whole X-ray's shape to this view's pixels."""
@@ -44,17 +46,19 @@ class View(eqx.Module):
         self, corner: Float[Array, "2"], step: Float[Array, "2"], shape: tuple[int, int]
     ) -> "View":
         """The view whose pixel (row, column) is this one's `corner + step * (row, column)`."""
-        image, weight = resample(
-            jnp.stack([self.image * self.weight, self.weight]), corner, step, shape
-        )
+        layers = [self.image] if self.backdrop is None else [self.image, self.backdrop]
+        layers = jnp.stack([self.weight, *(layer * self.weight for layer in layers)])
+        weight, *layers = resample(layers, corner, step, shape)
+        image, *backdrop = (layer / jnp.maximum(weight, 0.5) for layer in layers)
         # A pixel that is partly masked would show another area than the DRR's.
         return View(
-            image / jnp.maximum(weight, 0.5),
+            image,
             (weight > 0.9).astype(jnp.float32),
             self.camera.window(corner, step, shape),
             self.corner + self.step * corner,
             self.step * step,
             self.index,
+            *backdrop,
         )
 
     def around(

@@ -4,6 +4,7 @@ import abc
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -17,6 +18,8 @@ TILES = 6
 #: The loss of the images that counts as much as a squared error of one standard deviation in a
 #: measurement. That takes the images to be good to about a tenth of a pixel.
 PER_VARIANCE = 2.5e-3
+# A measurement that is this many standard deviations off counts half, and a far one not at all.
+_OUTLIER = 3.0
 
 
 class Fit(NamedTuple):
@@ -80,3 +83,8 @@ class AbstractMeasurements(AbstractTerm):
         )
         parts = jnp.sum(errors**2), 2 * product(slopes, errors), 2 * product(slopes, slopes.T)
         return Linearization(*(PER_VARIANCE * part for part in parts))  # pyright: ignore
+
+
+def robust(errors: Float[Array, "n m"]) -> Float[Array, "n m"]:
+    """Errors whose squares give Geman and McClure's loss for each row."""
+    return errors * jax.lax.rsqrt(1 + (errors**2).sum(-1, keepdims=True) / _OUTLIER**2)

@@ -12,12 +12,10 @@ from ...geometry.landmarks import Landmarks
 from ..pyramid import Level
 from ..unknowns import AbstractUnknowns
 from ..views import View
-from .base import AbstractMeasurements
+from .base import AbstractMeasurements, robust
 
 # A click is good to this many pixels, or this many mm at the patient if that is more.
 _PIXELS, _MM = 2.0, 1.0
-# A click that is this many standard deviations off counts half, and a far one not at all.
-_OUTLIER = 3.0
 # Points are filled up to a multiple of this, so that other counts share a program.
 _ROOM = 8
 
@@ -54,6 +52,4 @@ class ClicksTerm(AbstractMeasurements):
         misses = jax.vmap(lambda view: self.misses(view, *unknowns.place(values, view)))(
             level.views
         )
-        return (
-            misses * jax.lax.rsqrt(1 + (misses**2).sum(-1, keepdims=True) / _OUTLIER**2)
-        ).ravel()
+        return robust(misses.reshape(-1, 2)).ravel()

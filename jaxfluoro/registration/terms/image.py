@@ -68,7 +68,8 @@ class ImageTerm(AbstractTerm):
             grid = unknowns.volume.grid_for(pixel_size)
 
             def render(place: Any) -> Any:
-                return self.objective.render(Projector(grid, place[0], slabs), place[1], own)
+                projector = Projector(grid, place[0], slabs, view.backdrop)
+                return self.objective.render(projector, place[1], own)
 
             return function(view, render, own, field)
 

@@ -1,0 +1,131 @@
+"""Several bodies in one buffer, in tables of one length, so that any number share a program."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Integer
+
+from ...control import take
+from ...geometry.checks import is_traced
+from ...geometry.eager import library
+from ...geometry.volume import Volume, attenuation
+from ...projection.prepared import Prepared, laid_out, prepare
+from ...projection.pyramid import VolumePyramid, buffer_length
+from ...stages import stage
+from .cutting import Contact, cut_out
+
+#: The most bodies, and the most neighbors that hold each one.
+MOST_BODIES, MOST_JOINTS = 64, 6
+#: What `register_bodies` and `track` take as several bodies.
+type Several = Bodies | Mapping[Any, Volume | Prepared]
+
+
+class Joints(NamedTuple):
+    """For each body: its neighbors' numbers, where it touches them, and which entries are used."""
+
+    others: Integer[Array, "*batch bodies joints"]
+    points: Float[Array, "*batch bodies joints 3"]
+    is_used: Bool[Array, "*batch bodies joints"]
+
+
+@final
+class Bodies(eqx.Module):
+    """What `prepare_bodies` returns.
+
+    Attributes:
+        keys: Each body's label or name.
+        parts: One buffer, and each body's layout and outline, stacked.
+        joints: Where they touch.
+        whole: The CT that they were cut from, if any,
+        tissue: and what is left of it without them.
+    """
+
+    keys: tuple[Hashable, ...] = eqx.field(static=True)
+    parts: VolumePyramid
+    joints: Joints
+    whole: Prepared | None
+    tissue: VolumePyramid | None
+
+    def __repr__(self) -> str:
+        return f"Bodies({', '.join(map(repr, self.keys))})"
+
+
+def prepare_bodies(
+    volume: Volume | Prepared | Several, labels: Sequence[Any] | np.ndarray | None = None
+) -> Bodies:
+    """Lay out several bodies for `register_bodies` and `track`. Do this once per patient.
+
+    Args:
+        volume: A CT with a label map, or separate volumes and meshes by name. Up to 64 bodies.
+        labels: The CT's bodies. They are cut out, and those that touch get a joint. That needs
+            the voxels' values, so the CT cannot be an argument of a jitted function.
+    """
+    if isinstance(volume, Volume | Prepared) == (labels is None):
+        raise ValueError("give a CT with labels=[...], or volumes by name with no labels")
+    if isinstance(volume, Bodies):
+        return volume
+    keys = tuple(volume if labels is None else np.ravel(labels).tolist())  # pyright: ignore
+    if not 0 < len(set(keys)) == len(keys) <= MOST_BODIES:
+        raise ValueError(f"give 1 to {MOST_BODIES} bodies, each of them once, not {list(keys)}")
+    if isinstance(volume, Mapping):
+        parts = [_laid_out(key, volume[key]) for key in keys]
+        return Bodies(keys, _packed(parts), _joints([]), None, None)
+    if is_traced(volume):
+        raise ValueError(
+            "labels cannot be cut out of a CT that is being traced; call "
+            "jf.prepare_bodies(ct, labels) outside jit, and pass its result"
+        )
+    with jax.ensure_compile_time_eval():
+        ct = volume.volume if isinstance(volume, Prepared) else volume
+        cutouts, contacts, rest = cut_out(ct, keys)
+        parts = _packed([laid_out(*cutout) for cutout in cutouts])
+        return Bodies(keys, parts, _joints(contacts), prepare(volume), prepare(rest).pyramid)
+
+
+def body_of(parts: VolumePyramid, index: Any) -> VolumePyramid:
+    """One body's pyramid. It shares the buffer."""
+    return _taken(parts._replace(voxels=None), index)._replace(voxels=parts.voxels)
+
+
+_taken = stage(take)
+
+
+def _laid_out(key: Hashable, volume: Any) -> Prepared:
+    if isinstance(volume, Prepared):
+        return volume
+    if not isinstance(volume, Volume):
+        raise TypeError(f"the body {key!r} must be a Volume, not {type(volume).__name__}")
+    volume = attenuation(volume)
+    xp = library(volume)
+    return laid_out(xp.asarray(volume.values), xp.asarray(volume.world_from_voxel))
+
+
+def _packed(parts: Sequence[Prepared]) -> VolumePyramid:
+    xp, ends = library(parts), np.cumsum([0, *(part.length for part in parts)])
+    spare = buffer_length(int(ends[-1]), max(part.grid.reach for part in parts)) - ends[-1]
+    voxels = [xp.asarray(part.voxels)[: part.length] for part in parts]
+    rows = [
+        (part.layout + np.array([0, 0, 0, end], np.int32), part.outline)
+        for part, end in zip(parts, ends, strict=False)
+    ]
+    rows += rows[-1:] * (MOST_BODIES - len(rows))
+    tables = jax.tree.map(lambda *leaves: jnp.asarray(xp.stack(leaves)), *rows)
+    return VolumePyramid(jnp.asarray(xp.concatenate([*voxels, xp.zeros(spare, "f4")])), *tables)
+
+
+def _joints(contacts: Sequence[Sequence[Contact]]) -> Joints:
+    """The table of each body's largest contacts. Both bodies of a joint get the same point."""
+    shape = MOST_BODIES, MOST_JOINTS
+    others, points = np.zeros(shape, np.int32), np.zeros((*shape, 3), np.float32)
+    is_used = np.zeros(shape, bool)
+    pairs = [(one, c) for one, own in enumerate(contacts) for c in own if c.other > one]
+    for one, contact in sorted(pairs, key=lambda pair: -pair[1].area):
+        ends = np.array([one, contact.other])
+        if (slots := is_used[ends].sum(1)).max() < MOST_JOINTS:
+            others[ends, slots], points[ends, slots] = ends[::-1], contact.point
+            is_used[ends, slots] = True
+    return Joints(*map(jnp.asarray, (others, points, is_used)))

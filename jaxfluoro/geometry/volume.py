@@ -53,12 +53,15 @@ class Volume(eqx.Module):
         world_from_voxel: An invertible affine [4, 4] from whole indices to voxel centers (LPS mm).
         unit: "hu" for Hounsfield units, or "attenuation" for values to integrate as they are.
         labels: A `Labels` on any grid, or an array of whole numbers on this volume's grid.
+        distances: For a solid such as a mesh, the signed distance in mm from each voxel center to
+            its surface, positive inside.
     """
 
     values: Float[Array, "*batch i j k"]
     world_from_voxel: Float[Array, "*batch 4 4"]
     unit: str = eqx.field(static=True)
     labels: Labels | None
+    distances: Float[Array, "*batch i j k"] | None = None
 
     def __init__(
         self,
@@ -66,6 +69,7 @@ class Volume(eqx.Module):
         world_from_voxel: Numbers,
         unit: str = "hu",
         labels: Labels | Numbers | None = None,
+        distances: Numbers | None = None,
     ) -> None:
         if unit not in ("hu", "attenuation"):
             raise ValueError(f"unit must be 'hu' or 'attenuation', not {unit!r}")
@@ -80,6 +84,7 @@ class Volume(eqx.Module):
                     "give a map on another grid as Labels(values, world_from_voxel)"
                 )
         self.labels = labels
+        self.distances = None if distances is None else checked("distances", distances, self.shape)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -98,7 +103,7 @@ class Volume(eqx.Module):
 
     def with_labels(self, labels: Labels | Numbers | None) -> "Volume":
         """This volume with another label map."""
-        return Volume(self.values, self.world_from_voxel, self.unit, labels)
+        return Volume(self.values, self.world_from_voxel, self.unit, labels, self.distances)
 
     def label_at_voxels(self) -> Integer[Array, "i j k"]:
         """The nearest label at each voxel center, and 0 outside the label map."""
@@ -107,7 +112,7 @@ class Volume(eqx.Module):
         return _resample(self.labels, self.world_from_voxel, self.shape)
 
     def select(self, labels: LabelChoice) -> "Volume":
-        """This volume with air everywhere but in the given label or labels."""
+        """This volume with air everywhere but in the given label or labels, and no distances."""
         keep = is_among(self.label_at_voxels(), labels)
         if not is_traced(keep) and not keep.any():
             raise ValueError(f"no voxel of the volume has the label {labels}")
@@ -129,7 +134,8 @@ def attenuation(volume: Volume) -> Volume:
     """
     if volume.unit == "attenuation":
         return volume
-    return Volume(from_hu(volume.values), volume.world_from_voxel, "attenuation", volume.labels)
+    values = from_hu(volume.values)
+    return Volume(values, volume.world_from_voxel, "attenuation", volume.labels, volume.distances)
 
 
 def is_among(values: Integer[Array, "*s"], labels: LabelChoice) -> Bool[Array, "*s"]:

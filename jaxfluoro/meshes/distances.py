@@ -23,13 +23,12 @@ _CHUNK = 2**15
 def signed_distances(
     triangles: Triangles,
     interior: Interior,
-    shares: Float[np.ndarray, "i j k"],
     spacing: Float[np.ndarray, "3"],
 ) -> Float[np.ndarray, "i j k"]:
     """The distances in mm, positive inside, for faces in mm from the first voxel along the axes."""
     from scipy import ndimage
 
-    shape, faces = shares.shape, Faces(triangles, interior, spacing)
+    shape, faces = interior.shares.shape, Faces(triangles, interior, spacing)
     strides = np.array([shape[1] * shape[2], shape[2], 1])
     nearest = _Nearest(faces, shape, spacing)
     voxels, beside = _pairs(faces, strides, spacing)
@@ -48,7 +47,7 @@ def signed_distances(
         differs = offered != nearest.face[band]
         nearest.offer(band[differs], offered[differs])
 
-    distances, inside = np.sqrt(nearest.squares), shares.ravel() > 0.5
+    distances, inside = np.sqrt(nearest.squares), interior.shares.ravel() > 0.5
     close = np.flatnonzero(distances < spacing.max())
     inside[close] = interior.contains(np.stack(np.unravel_index(close, shape), 1).astype(float))
     return np.where(inside, distances, -distances).reshape(shape)

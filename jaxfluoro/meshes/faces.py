@@ -1,4 +1,6 @@
-"""The nearest point on a face, leaving out what is buried where shells overlap or touch."""
+"""The nearest point on a face, leaving out those parts of faces that bound nothing."""
+
+import itertools
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -6,9 +8,9 @@ from jaxtyping import Bool, Float
 from .interior import Interior
 from .triangles import Indices, Triangles, areas, ranges
 
-# A point is buried if the solid is on both sides, this many voxels away. The nearest ray can be
-# 0.17 voxels off.
-_PROBE = 0.2
+# A point is buried if all these corners around it are inside. In voxels, and just beyond the 0.17
+# by which the nearest ray can be off, so that a concave edge is not buried.
+_PROBES = np.array(list(itertools.product((-0.2, 0.2), repeat=3)))[[0, 7, 1, 6, 2, 5, 3, 4]]
 
 type Points = Float[np.ndarray, "3 n"]
 
@@ -38,9 +40,6 @@ class Faces:
         normals = np.cross(along, up)
         self._table = np.column_stack([a, along, up, normals, base, apex, height]).astype("f4")
         self._interior, self._spacing = interior, spacing
-        self._probes = (
-            _PROBE * normals * spacing / np.linalg.norm(normals * spacing, axis=1)[:, None]
-        )
 
         counts = np.ceil(base * np.linalg.norm(along / spacing, axis=1))
         faces, step = ranges(counts)
@@ -52,16 +51,16 @@ class Faces:
         faces, y = faces[rows], (step + 0.5) * (tops / counts)[rows]
         samples = a[faces] + x[rows, None] * along[faces] + y[:, None] * up[faces]
 
-        is_buried = self._is_buried(samples, faces)
-        self._has_buried = np.bincount(faces, is_buried, len(base)) > 0
-        self.samples, self.sampled = samples[~is_buried], faces[~is_buried]
+        is_hidden = self._is_hidden(samples)
+        self._has_hidden = np.bincount(faces, is_hidden, len(base)) > 0
+        self.samples, self.sampled = samples[~is_hidden], faces[~is_hidden]
 
     def squared_distances(self, points: Points, faces: Indices) -> Float[np.ndarray, " n"]:
-        """From each point to its face, or infinity if the nearest point of that is buried."""
+        """From each point to its face, or infinity if the nearest point of that is hidden."""
         squares = self._in_plane(points, self._table[faces].T.copy())[2]
-        if (doubtful := np.flatnonzero(self._has_buried[faces])).size:
+        if (doubtful := np.flatnonzero(self._has_hidden[faces])).size:
             nearest = self.nearest_points(points[:, doubtful], faces[doubtful])
-            squares[doubtful[self._is_buried(nearest.T, faces[doubtful])]] = np.inf
+            squares[doubtful[self._is_hidden(nearest.T)]] = np.inf
         return squares
 
     def nearest_points(self, points: Points, faces: Indices) -> Points:
@@ -70,11 +69,16 @@ class Faces:
         x, y, _ = self._in_plane(points, table)
         return table[:3] + x * table[3:6] + y * table[6:9]
 
-    def _is_buried(
-        self, points: Float[np.ndarray, "n 3"], faces: Indices
-    ) -> Bool[np.ndarray, " n"]:
-        voxels, probes = points / self._spacing, self._probes[faces]
-        return self._interior.contains(voxels + probes) & self._interior.contains(voxels - probes)
+    def _is_hidden(self, points: Float[np.ndarray, "n 3"]) -> Bool[np.ndarray, " n"]:
+        """Whether each point is buried where shells overlap, or on a fin with no solid near it."""
+        from scipy import ndimage
+
+        voxels, buried = points / self._spacing, np.arange(len(points))
+        for probe in _PROBES:
+            buried = buried[self._interior.contains(voxels[buried] + probe)]
+        is_hidden = ndimage.map_coordinates(self._interior.shares, voxels.T, order=1) == 0
+        is_hidden[buried] = True
+        return is_hidden
 
     @staticmethod
     def _in_plane(points: Points, table: Float[np.ndarray, "15 n"]) -> Points:
@@ -82,7 +86,7 @@ class Faces:
         offsets = points - table[:3]
         x, y, z = ((offsets * table[row : row + 3]).sum(0) for row in (3, 6, 9))
         base, apex, height = table[12:]
-        # The ray from the apex straight up lies among the points that are nearest to the apex.
+        # Of the two upper edges, only the one on the point's side of the apex can be nearest.
         corner = np.where(x < apex, 0, base)
         run = apex - corner
         t = np.clip(((x - corner) * run + y * height) / (run**2 + height**2), 0, 1)

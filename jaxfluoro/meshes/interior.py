@@ -10,40 +10,31 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from .triangles import Indices, Triangles, cone_volumes, ranges
+from .triangles import Indices, Triangles, ranges, shell_volumes
 
 _RAYS = 17
 _LATTICE_FROM_VOXEL = np.array([[4.0, 1, 0], [-1, 4, 0], [0, 0, 1]])
-# A gap narrower than this many voxels lies between parts that touch.
+# A gap narrower than this many voxels lies between parts that touch, and a wall thinner than a
+# tenth of that is two faces that cancel.
 _TOUCHING = 1e-2
 
 
 class Interior(NamedTuple):
-    """Where rays enter and leave the solid in turn, as sorted `_keys`, in a grid of this shape."""
+    """A solid in a grid.
+
+    Attributes:
+        crossings: Where the rays enter and leave the solid in turn, as sorted `_keys`.
+        shares: The part of each voxel that the solid fills.
+    """
 
     crossings: Float[np.ndarray, " n"]
-    shape: tuple[int, ...]
+    shares: Float[np.ndarray, "i j k"]
 
-    def contains(self, points: Float[np.ndarray, "n 3"]) -> Bool[np.ndarray, " n"]:
+    def contains(self, points: Float[np.ndarray, "m 3"]) -> Bool[np.ndarray, " m"]:
         """Whether each point is inside, on the nearest ray. That is exact at voxel centers."""
         p, q, depth = _LATTICE_FROM_VOXEL @ points.T
-        keys = _keys(np.rint(p), np.rint(q), depth, self.shape)
+        keys = _keys(np.rint(p), np.rint(q), depth, self.shares.shape)
         return np.searchsorted(self.crossings, keys) % 2 == 1
-
-    def shares(self) -> Float[np.ndarray, "i j k"]:
-        """The part of each voxel that the solid fills."""
-        rays, depth = np.divmod(self.crossings, self.shape[2])
-        i, j = ((rays.astype(np.int64) // _RAYS) // self.shape[1], rays // _RAYS % self.shape[1])
-        k, past = np.divmod(depth + 0.5, 1)
-        index = ((i * self.shape[1] + j) * self.shape[2] + k).astype(np.int64)
-        signs = 1 - 2 * (np.arange(len(index)) % 2)
-        steps = np.bincount(
-            np.concatenate([index, index + 1]),
-            np.concatenate([signs * (1 - past), signs * past]) / _RAYS,
-            math.prod(self.shape),
-        )
-        shares = np.cumsum(steps.reshape(self.shape), axis=2).astype(np.float32)
-        return np.where(shares < 1e-6, 0, np.minimum(shares, 1))
 
 
 def interior_of(triangles: Triangles, shells: Indices, shape: tuple[int, ...]) -> Interior:
@@ -53,17 +44,38 @@ def interior_of(triangles: Triangles, shells: Indices, shape: tuple[int, ...]) -
     keys, signs, crossed = keys[order], signs[order], shells[faces[order]]
 
     # A shell that is wound against the largest is no cavity if it sticks out, but a mirrored part.
-    volumes = np.bincount(shells, cone_volumes(triangles))
-    is_reversed = volumes * volumes[np.abs(volumes).argmax()] < 0
+    is_reversed = shell_volumes(triangles, shells) < 0
     within = np.cumsum(np.where(is_reversed[crossed], 0, signs)) != 0
-    inner, outer = (np.bincount(crossed, part, len(volumes)) for part in (within, ~within))
+    inner, outer = (np.bincount(crossed, part, len(is_reversed)) for part in (within, ~within))
     is_mirrored = is_reversed & (inner > 0) & (outer > 0.02 * inner)
 
     inside = np.cumsum(np.where(is_mirrored[crossed], -signs, signs)) != 0
     keys = keys[np.diff(inside, prepend=False)]
-    gaps = keys[1:-1].reshape(-1, 2)
-    gaps = gaps[gaps[:, 1] - gaps[:, 0] > _TOUCHING]
-    return Interior(np.concatenate([keys[:1], gaps.ravel(), keys[-1:]]), shape)
+    walls = _longer(keys, _TOUCHING / 10)
+    if not len(walls):
+        raise ValueError("the mesh encloses nothing that its voxels resolve")
+    keys = np.concatenate([walls[:1], _longer(walls[1:-1], _TOUCHING), walls[-1:]])
+    return Interior(keys, _shares(keys, shape))
+
+
+def _longer(ends: Float[np.ndarray, " n"], least: float) -> Float[np.ndarray, " m"]:
+    """The ends of those intervals that are longer than `least`."""
+    return ends[np.repeat(ends[1::2] - ends[::2] > least, 2)]
+
+
+def _shares(crossings: Float[np.ndarray, " n"], shape: tuple[int, ...]) -> np.ndarray:
+    """Each crossing is a step in two voxels, and a running sum along k fills in between."""
+    whole = np.floor(crossings + 0.5)
+    rays, k = np.divmod(whole.astype(np.int64), shape[2])
+    index, past = rays // _RAYS * shape[2] + k, crossings + 0.5 - whole
+    signs = 1 - 2 * (np.arange(len(index)) % 2)
+    steps = np.bincount(
+        np.concatenate([index, index + 1]),
+        np.concatenate([signs * (1 - past), signs * past]) / _RAYS,
+        math.prod(shape),
+    )
+    shares = np.cumsum(steps.reshape(shape), axis=2).astype(np.float32)
+    return np.where(shares < 1e-6, 0, np.minimum(shares, 1))
 
 
 def _keys(p: np.ndarray, q: np.ndarray, depth: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

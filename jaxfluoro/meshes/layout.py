@@ -6,18 +6,18 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from .triangles import Indices, Triangles, area_vectors, areas, cone_volumes
+from .triangles import Indices, Triangles, area_vectors, areas, shell_volumes
 
 #: The most voxels that a mesh's grid may have.
 MAX_VOXELS = 2**25
-# Registration is fastest up to this many voxels. Only thin parts get more.
+# A mesh gets this many voxels, up to which registration is fastest. Only thin parts get more.
 _USUAL_VOXELS = 2_400_000
-_COARSEST_MM = 0.5
-# Voxels across the thickness (a wire's radius): those that render within 1%, those that an outline
-# needs, and those below which a mesh is refused.
-_AMPLE, _ENOUGH, _FEWEST = 12, 2, 1
-_MOST_STRETCH = 4
-_MARGIN_VOXELS, _MARGIN_MM, _MOST_MARGIN_VOXELS = 4, 2.0, 8
+# Voxels across the thickness (a wire's radius): those that an outline needs, and the fewest.
+_ENOUGH, _FEWEST = 2, 1
+# Voxels may be this many times longer along a rod or a plate, but not beyond this many mm.
+_MOST_STRETCH, _LONGEST_MM = 8, 0.5
+# The air on each side: so many mm or a third of the solid's width, and at least so many voxels.
+_MARGIN_MM, _MARGIN_VOXELS = 2.0, 4
 
 
 class Layout(NamedTuple):
@@ -34,43 +34,36 @@ def choose_layout(triangles: Triangles, shells: Indices, voxel_size: float | Non
     thickness = _thickness(triangles, shells)
     axes = _axes(triangles, thickness)
     low, high = _bounds(triangles, axes)
+    stretch = _stretch(triangles, axes) if voxel_size is None else np.ones(3)
 
-    def count(spacing: Float[np.ndarray, "3"]) -> float:
-        return _shape(high - low, spacing).prod()
+    def layout(size: float) -> Layout:
+        spacing = np.minimum(stretch * size, max(size, _LONGEST_MM))
+        margins = np.maximum(np.minimum(_MARGIN_MM, (high - low) / 3) / spacing, _MARGIN_VOXELS)
+        steps = np.ceil((high - low) / spacing + 2 * margins)
+        origin = axes @ ((low + high - spacing * steps) / 2)
+        return Layout(axes, origin, spacing, tuple(int(count) + 1 for count in steps))
 
-    def within(most: int, spacing: Float[np.ndarray, "3"]) -> Float[np.ndarray, "3"]:
-        while count(spacing) > most:
-            spacing = spacing * 1.01
-        return spacing
+    def finest(most_voxels: int) -> float:
+        size = float(((high - low).prod() / stretch.prod() / most_voxels) ** (1 / 3))
+        while math.prod(layout(size).shape) > most_voxels:
+            size *= 1.005
+        return size
 
-    if voxel_size is not None:
-        spacing = np.full(3, float(voxel_size))
-        if count(spacing) > MAX_VOXELS:
-            raise ValueError(
-                f"voxel_size={voxel_size:g} needs {count(spacing):.3g} voxels, past the limit of "
-                f"2^25; the finest that fits is {within(MAX_VOXELS, spacing)[0]:.3g} mm"
-            )
-    else:
-        stretch = _stretch(triangles, axes)
-        ample = np.minimum(stretch * thickness / _AMPLE, _COARSEST_MM)
-        spacing = np.minimum(within(_USUAL_VOXELS, ample), stretch * thickness / _ENOUGH)
-        spacing = within(MAX_VOXELS, spacing)
-        if spacing.min() > thickness / _FEWEST:
+    limit = finest(MAX_VOXELS)
+    if voxel_size is None:
+        voxel_size = max(min(finest(_USUAL_VOXELS), thickness / _ENOUGH), limit)
+        if voxel_size > thickness / _FEWEST:
             raise ValueError(
                 f"the mesh is too thin for its size: parts about {thickness:.2g} mm thick need "
                 "more than the limit of 2^25 voxels. Cut it into pieces, or accept a blurred one "
-                f"with voxel_size={1.1 * spacing.max():.2g}"
+                f"with voxel_size={1.06 * layout(limit).spacing.max():.2g}"
             )
-    shape = _shape(high - low, spacing)
-    origin = axes @ ((low + high) / 2 - spacing * (shape - 1) / 2)
-    return Layout(axes, origin, spacing, tuple(map(int, shape)))
-
-
-def _shape(
-    extent: Float[np.ndarray, "3"], spacing: Float[np.ndarray, "3"]
-) -> Float[np.ndarray, "3"]:
-    margin = np.clip(_MARGIN_MM / spacing, _MARGIN_VOXELS, _MOST_MARGIN_VOXELS)
-    return np.ceil(extent / spacing + 2 * margin) + 1
+    elif voxel_size < limit:
+        raise ValueError(
+            f"voxel_size={voxel_size:g} is past the limit of 2^25 voxels; the finest that fits is "
+            f"{1.005 * limit:.3g} mm"
+        )
+    return layout(voxel_size)
 
 
 def _thickness(triangles: Triangles, shells: Indices) -> float:
@@ -78,16 +71,17 @@ def _thickness(triangles: Triangles, shells: Indices) -> float:
 
     It is that of the whole or, if less, that of the shells with the thinnest 2% of the area.
     """
-    volumes = np.bincount(shells, cone_volumes(triangles))
-    area = np.bincount(shells, areas(triangles))
-    each = 2 * np.abs(volumes) / area
-    is_solid = each > 1e-6 * math.sqrt(area.sum())
-    if not is_solid.any():
-        raise ValueError("the mesh is flat, so it encloses no solid")
+    volumes, area = shell_volumes(triangles, shells), np.bincount(shells, areas(triangles))
+    # A reversed shell is taken for a cavity if the largest shell's box holds it.
+    low, high = _bounds(triangles[shells == volumes.argmax()], np.eye(3))
+    sticks_out = np.bincount(shells, ((triangles < low) | (triangles > high)).any((1, 2))) > 0
+    volumes = np.where(sticks_out, np.abs(volumes), volumes)
+    each, whole = 2 * volumes / area, 2 * volumes.sum() / area.sum()
+    if whole <= 1e-6 * math.sqrt(area.sum()):
+        raise ValueError("the mesh is flat, or its shells cancel, so it encloses no solid")
+    is_solid = each > 1e-3 * whole
     thinnest = np.quantile(each[is_solid], 0.02, weights=area[is_solid], method="inverted_cdf")
-    # Cavities count against the volume. Shells that only cancel each other's are mirrored parts.
-    whole = 2 * abs(volumes.sum()) / area.sum()
-    return float(min(thinnest, whole) if whole > thinnest / 100 else thinnest)
+    return float(min(thinnest, whole))
 
 
 def _bounds(triangles: Triangles, axes: Float[np.ndarray, "3 3"]) -> Float[np.ndarray, "2 3"]:

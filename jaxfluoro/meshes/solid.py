@@ -16,8 +16,8 @@ from .triangles import Triangles, areas
 
 #: The most triangles that a mesh may have.
 MAX_FACES = 2_000_000
-# The most area that a surface may have, in voxel faces. Memory grows with it.
-_MOST_AREA = 2**22
+# The most voxels that the faces may cross, summed over the faces. Memory grows with it.
+_MOST_CROSSED = 2**22
 _MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 1e-3, "in": 25.4}
 _UNIT_NAMES = {"inch": "in", "inches": "in"}
 # With no unit, a mesh's length is refused outside the first range, and doubted under the second.
@@ -54,15 +54,12 @@ def voxelize(
     triangles, shells = closed_shells(triangles - anchor)
     layout = choose_layout(triangles, shells, voxel_size)
     triangles = (triangles - layout.origin) @ layout.axes
-    _check_area(triangles, layout)
+    _check_surface(triangles, layout)
     interior = interior_of(triangles / layout.spacing, shells, layout.shape)
-    if not len(interior.crossings):
-        raise ValueError("the mesh encloses nothing that its voxels resolve")
-    shares = interior.shares()
-    distances = signed_distances(triangles, interior, shares, layout.spacing)
+    distances = signed_distances(triangles, interior, layout.spacing)
     matrix = np.eye(4)
     matrix[:3] = np.column_stack([layout.axes * layout.spacing, layout.origin + anchor])
-    return Volume(shares * np.float32(per_mm), matrix, "attenuation", distances=distances)
+    return Volume(interior.shares * np.float32(per_mm), matrix, "attenuation", distances=distances)
 
 
 def check_face_count(count: int) -> None:
@@ -76,7 +73,7 @@ def check_face_count(count: int) -> None:
 def _triangles(vertices: Numbers, faces: Numbers) -> Triangles:
     points, corners = np.asarray(vertices, np.float64), np.asarray(faces)
     if not corners.size:
-        raise ValueError("the mesh has no faces; a cloud of points encloses no solid")
+        raise ValueError("the mesh has no faces, and points alone enclose no solid")
     for name, array in (("vertices", points), ("faces", corners)):
         if array.ndim != 2 or array.shape[1] != 3:
             raise ValueError(f"{name} must have shape (any, 3), not {array.shape}")
@@ -103,11 +100,12 @@ def _in_mm(triangles: Triangles, unit: str | None) -> Triangles:
     return triangles
 
 
-def _check_area(triangles: Triangles, layout: Layout) -> None:
-    area = areas(triangles / layout.spacing).sum()
-    if area > _MOST_AREA:
-        size = 1.1 * math.sqrt(areas(triangles).sum() / _MOST_AREA)
+def _check_surface(triangles: Triangles, layout: Layout) -> None:
+    """Refuse faces that cross too many voxels. A sliver crosses as many as it is long."""
+    in_voxels = triangles / layout.spacing
+    crossed = areas(in_voxels).sum() + np.ptp(in_voxels, axis=1).max(1).sum()
+    if crossed > _MOST_CROSSED:
         raise ValueError(
-            f"the mesh's surface covers {area:.3g} voxel faces, past the limit of 2^22; "
-            f"give a voxel_size of {size:.2g} mm or more"
+            f"the mesh's faces cross {crossed:.3g} voxels, past the limit of 2^22; decimate it, or "
+            f"give a voxel_size above {layout.spacing.max():.2g} mm"
         )

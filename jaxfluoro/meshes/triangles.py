@@ -1,10 +1,10 @@
 """Small array routines that the steps of voxelizing share."""
 
 import numpy as np
-from jaxtyping import Float, Integer
+from jaxtyping import Float, Integer, Real
 
 #: The three corners of each face.
-type Triangles = Float[np.ndarray, "faces 3 3"]
+type Triangles = Float[np.ndarray, "_ 3 3"]
 type Indices = Integer[np.ndarray, "..."]
 
 
@@ -19,12 +19,14 @@ def areas(triangles: Triangles) -> Float[np.ndarray, " faces"]:
     return np.linalg.norm(area_vectors(triangles), axis=1)
 
 
-def cone_volumes(triangles: Triangles) -> Float[np.ndarray, " faces"]:
-    """The signed volume between each face and the origin. A closed shell's sum to its volume."""
-    return np.einsum("ij,ij->i", triangles[:, 0], area_vectors(triangles)) / 3
+def shell_volumes(triangles: Triangles, shells: Indices) -> Float[np.ndarray, " shells"]:
+    """Each closed shell's volume, which is negative if it is wound against the largest."""
+    cones = np.einsum("ij,ij->i", triangles[:, 0], area_vectors(triangles)) / 3
+    volumes = np.bincount(shells, cones)
+    return volumes * np.sign(volumes[np.abs(volumes).argmax()])
 
 
-def ranges(counts: Indices) -> tuple[Indices, Indices]:
+def ranges(counts: Real[np.ndarray, " n"]) -> tuple[Indices, Indices]:
     """All pairs (i, j) with j in `range(counts[i])`, as two arrays."""
     counts = counts.astype(np.int64)
     owners = np.repeat(np.arange(len(counts)), counts)

@@ -1,5 +1,6 @@
 """From line integrals to a realistic, simulated X-ray."""
 
+from collections.abc import Mapping
 from typing import final
 
 import equinox as eqx
@@ -9,16 +10,16 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from ..geometry.checks import is_traced
-from ..geometry.volume import WATER
+from .materials import KEV_RANGE, curve_of
 
 type Setting = int | float | Float[ArrayLike, ""]
+#: A DRR of water, or a DRR for each material by name.
+type Drrs = Float[ArrayLike, "..."] | Mapping[str, Float[ArrayLike, "..."]]
 
-# The mass attenuation of water in cm^2/g, after NIST's tables (Hubbell and Seltzer).
-_KEV = np.array([20, 30, 40, 50, 60, 80, 100, 150], np.float32)
-_WATER = np.array([0.8096, 0.3756, 0.2683, 0.2269, 0.2059, 0.1837, 0.1707, 0.1505], np.float32)
 # The tube's filter, as mm of water: about 3 mm of aluminum at these energies.
 _FILTER = 15.0
-_ENERGIES = 12
+# The spectrum is integrated by Gauss-Legendre quadrature, apart on each side of every K-edge.
+_NODES = 10
 _LIMITS = {
     "kvp": (40, 150),
     "photons": (1, 1e8),  # Counts are drawn as 32-bit integers.
@@ -32,7 +33,8 @@ _LIMITS = {
 class Detector(eqx.Module):
     """An X-ray tube and a flat panel. Call it on a DRR to simulate the pixels, air bright.
 
-    All tissue is taken to harden the beam as water does.
+    One DRR hardens the beam as water does. In `{"water": soft, "titanium": screw}`, each DRR does
+    as its material; `render_materials` gives such a dict for a CT.
 
     Attributes:
         kvp: The tube's voltage in kV, from 40 to 150.
@@ -55,14 +57,14 @@ class Detector(eqx.Module):
                 raise ValueError(f"{name} must be from {low:g} to {high:g}, not {value}")
 
     @eqx.filter_jit
-    def __call__(
-        self, drr: Float[ArrayLike, "rows columns"], *, key: PRNGKeyArray | None
-    ) -> Float[Array, "rows columns"]:
-        """The signal as a fraction of that in air, for a DRR of attenuation in 1/mm.
+    def __call__(self, drr: Drrs, *, key: PRNGKeyArray | None) -> Float[Array, "rows columns"]:
+        """The signal as a fraction of that in air, for DRRs of attenuation in 1/mm.
 
         With `key=None` there is no photon noise, and the result is differentiable.
         """
         primary = self.transmission(drr)
+        if primary.ndim != 2:
+            raise ValueError(f"a DRR has two dimensions, not {primary.shape}; vmap a stack of them")
         # Only what the body stops can scatter, and only what is left of that gets out.
         scattered = _spread(primary * (1 - primary), self.scatter_width * max(primary.shape))
         signal = jnp.maximum(_spread(primary, self.blur) + self.scatter * scattered, 0)
@@ -71,15 +73,38 @@ class Detector(eqx.Module):
         counts = jax.random.poisson(key, signal * self.photons, dtype=jnp.int32)
         return counts.astype(jnp.float32) / jnp.float32(self.photons)
 
-    def transmission(self, drr: Float[ArrayLike, "*s"]) -> Float[Array, "*s"]:
+    def transmission(self, drr: Drrs) -> Float[Array, "..."]:
         """The fraction of the beam's energy that passes straight through, for Kramers' spectrum."""
-        steps = (np.arange(_ENERGIES, dtype=np.float32) + 0.5) / _ENERGIES
-        kev = _KEV[0] + (self.kvp - _KEV[0]) * steps
-        per_mm = jnp.exp(jnp.interp(jnp.log(kev), np.log(_KEV), np.log(_WATER))) / 10
-        energy = (self.kvp - kev) * jnp.exp(-_FILTER * per_mm)
-        water = jnp.asarray(drr, jnp.float32) / WATER
-        passed = sum(energy[band] * jnp.exp(-per_mm[band] * water) for band in range(_ENERGIES))
-        return (passed / energy.sum()).astype(jnp.float32)
+        drrs = _by_material(drr)
+        curves = {name: curve_of(name) for name in drrs}
+        kvp = jnp.asarray(self.kvp, jnp.float32)
+        kev, widths = _quadrature({edge for each in curves.values() for edge in each.edges}, kvp)
+        energy = widths * (kvp - kev) * jnp.exp(-_FILTER * curve_of("water").at(kev))
+        ratios = {name: curve.at(kev) / curve.reference for name, curve in curves.items()}
+        passed = sum(
+            energy[node] * jnp.exp(-sum(ratios[name][node] * drrs[name] for name in drrs))
+            for node in range(len(kev))
+        )
+        return passed / energy.sum()
+
+
+def _by_material(drr: Drrs) -> dict[str, Float[Array, "..."]]:
+    named = drr if isinstance(drr, Mapping) else {"water": drr}
+    drrs = {name: jnp.asarray(image, jnp.float32) for name, image in named.items()}
+    shapes = {name: image.shape for name, image in drrs.items()}
+    if not drrs or len(set(shapes.values()) - {()}) > 1:
+        raise ValueError(f"give one or more materials with DRRs of one shape, not {shapes}")
+    return drrs
+
+
+def _quadrature(
+    edges: set[float], kvp: Float[Array, ""]
+) -> tuple[Float[Array, " nodes"], Float[Array, " nodes"]]:
+    """Photon energies up to `kvp`, and the keV that each stands for."""
+    ends = jnp.append(jnp.minimum(np.array([KEV_RANGE[0], *sorted(edges)], np.float32), kvp), kvp)
+    nodes, weights = np.array(np.polynomial.legendre.leggauss(_NODES), np.float32)
+    halves = jnp.diff(ends)[:, None] / 2
+    return (ends[:-1, None] + halves * (nodes + 1)).ravel(), (halves * weights).ravel()
 
 
 def _spread(image: Float[Array, "r c"], sigma: Setting) -> Float[Array, "r c"]:

@@ -2,13 +2,19 @@
 
 import functools
 import math
-import numbers
+import threading
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from ..geometry.volume import WATER
+
+#: The photon energies in keV that a tube's spectrum may span.
+KEV_RANGE = (20.0, 150.0)
+# xraydb shares one database session among all threads.
+_XRAYDB = threading.Lock()
 
 
 class Composition(NamedTuple):
@@ -61,39 +67,64 @@ _OTHER_NAMES = {
 }
 
 
-def attenuation_of(material: str | float) -> float:
-    """A material's attenuation in 1/mm, at the energy where water's is `WATER`.
+class Curve(NamedTuple):
+    """A material's attenuation in 1/mm against photon energy.
 
-    A number is taken as that attenuation.
+    Attributes:
+        kev: The energies of the table, with one just below and one just above each K-edge.
+        per_mm: The attenuation at each.
+        edges: The energies of the K-edges.
+        reference: The attenuation at the energy where water's is `WATER`, which volumes hold.
     """
+
+    kev: Float[np.ndarray, " n"]
+    per_mm: Float[np.ndarray, " n"]
+    edges: tuple[float, ...]
+    reference: float
+
+    def at(self, kev: Float[Array, " m"]) -> Float[Array, " m"]:
+        """The attenuation at these energies."""
+        return jnp.exp(jnp.interp(jnp.log(kev), np.log(self.kev), np.log(self.per_mm)))
+
+
+def attenuation_of(material: str | float) -> float:
+    """A material's attenuation in 1/mm at 64 keV, where water's is 0.02. A number is its own."""
     if isinstance(material, str):
-        return float(attenuation_at(material, np.array([reference_kev()]))[0])
-    if not isinstance(material, numbers.Real) or not 0 < float(material) < math.inf:
-        raise ValueError(
-            f"material must be a name or a positive attenuation in 1/mm, not {material!r}"
-        )
+        return curve_of(material).reference
+    if not 0 < material < math.inf:
+        raise ValueError(f"a material's attenuation in 1/mm must be positive, not {material}")
     return float(material)
 
 
-def attenuation_at(material: str, kev: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
-    """A named material's attenuation in 1/mm at these photon energies."""
-    density, elements = _composition(material)
+@functools.cache
+def curve_of(material: str) -> Curve:
+    """The curve of a named material."""
+    name = "-".join(str(material).lower().replace("_", " ").split())
+    composition = MATERIALS.get(_OTHER_NAMES.get(name, name))
+    if composition is None:
+        raise ValueError(f"unknown material {material!r}; choose metal, {', '.join(MATERIALS)}")
     import xraydb
 
-    per_gram = sum(mass / 100 * xraydb.mu_elam(name, 1000 * kev) for name, mass in elements.items())
-    return np.asarray(per_gram) * density / 10
+    low, high = KEV_RANGE
+    with _XRAYDB:
+        edges = [xraydb.xray_edges(element)["K"].energy / 1000 for element in composition.elements]
+        # Molybdenum's edge is at the lower end itself, so the table starts just above that.
+        sides = [edge + side for edge in edges if edge > low for side in (-0.005, 0.005)]
+        kev = np.sort([*np.geomspace(low + 0.005, high, 64), *sides])
+        per_mm = _attenuation(composition, np.append(kev, _reference_kev()))
+    edges = tuple(edge for edge in edges if edge > low)
+    return Curve(kev.astype(np.float32), per_mm[:-1].astype(np.float32), edges, float(per_mm[-1]))
 
 
 @functools.cache
-def reference_kev() -> float:
-    """The photon energy at which water's attenuation is `WATER`."""
-    kev = np.linspace(70, 60, 21)
-    return float(np.interp(WATER, attenuation_at("water", kev), kev))
+def _reference_kev() -> float:
+    kev = np.linspace(70, 60, 101)
+    return float(np.interp(WATER, _attenuation(MATERIALS["water"], kev), kev))
 
 
-def _composition(material: str) -> Composition:
-    name = "-".join(str(material).lower().replace("_", " ").split())
-    name = _OTHER_NAMES.get(name, name)
-    if name not in MATERIALS:
-        raise ValueError(f"unknown material {material!r}; choose metal, {', '.join(MATERIALS)}")
-    return MATERIALS[name]
+def _attenuation(composition: Composition, kev: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    import xraydb
+
+    masses = composition.elements.items()
+    cm2_per_gram = sum(mass / 100 * xraydb.mu_elam(element, 1000 * kev) for element, mass in masses)
+    return np.asarray(cm2_per_gram) * composition.density / 10

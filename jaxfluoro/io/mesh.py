@@ -41,7 +41,7 @@ def read_mesh(
             mesh = trimesh.load_mesh(io.BytesIO(data), kind[1:], process=False, skip_materials=True)
         if len(mesh.faces) < count:
             raise ValueError(
-                f"the file is truncated or damaged: {len(mesh.faces)} of its {count} faces are whole"
+                f"the file is truncated or damaged: {len(mesh.faces)} of {count} faces are whole"
             )
         return voxelize(mesh.vertices, mesh.faces, material, unit=unit, voxel_size=voxel_size)
 

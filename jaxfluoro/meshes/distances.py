@@ -14,9 +14,10 @@ from .faces import Faces
 from .interior import Interior
 from .triangles import Indices, Triangles
 
-# The band's half width in voxels, and how often its voxels try all six neighbors.
-_BAND = 3.5
-_SWEEPS = 2
+# The band's half width in voxels, and the steps to the neighbors that its voxels try, in order.
+_BAND = 4
+_AROUND = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
+_NEIGHBORS = np.concatenate([_AROUND[np.abs(_AROUND).sum(1) == steps] for steps in (2, 1)])
 _CHUNK = 2**15
 
 
@@ -42,8 +43,8 @@ def signed_distances(
 
     band = np.flatnonzero(nearest.squares < (_BAND * spacing.max()) ** 2)
     nearest.offer(band, nearest.face[band])
-    for _, stride, sign in itertools.product(range(_SWEEPS), strides, (1, -1)):
-        offered = nearest.face.take(band + sign * stride, mode="clip")
+    for step in _NEIGHBORS @ strides:
+        offered = nearest.face.take(band + step, mode="clip")
         differs = offered != nearest.face[band]
         nearest.offer(band[differs], offered[differs])
 

@@ -23,7 +23,7 @@ def closed_shells(triangles: Triangles) -> tuple[Triangles, Indices]:
     faces = _proper(kinds.reshape(-1, 3))
     faces = _without_doubles(_proper(_welded(vertices, faces)))
     faces = _wound_alike(faces, areas(vertices[faces]))
-    shell_of = components(*_edges(faces).T, len(vertices))
+    shell_of = components(faces[:, [0, 0]].ravel(), faces[:, 1:].ravel(), len(vertices))
     triangles, shells = vertices[faces], shell_of[faces[:, 0]]
 
     rims = _open_edges(faces)
@@ -138,7 +138,7 @@ def _caps(
 
     A hole is measured by its vector area, so that a crack counts for little however it curves.
     """
-    loops = np.unique_inverse(components(*rims.T, len(vertices))[rims[:, 0]])[1]
+    loops = np.unique_inverse(components(rims[:, 0], rims[:, 1], len(vertices))[rims[:, 0]])[1]
 
     def mean_in_loop(vectors: Float[np.ndarray, "rims 3"]) -> Float[np.ndarray, "rims 3"]:
         means = [np.bincount(loops, column) / np.bincount(loops) for column in vectors.T]

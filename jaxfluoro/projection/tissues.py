@@ -20,7 +20,7 @@ def render_materials(
 ) -> dict[str, Float[Array, "rows columns"]]:
     """A CT's DRR in two parts, "water" and "bone", which sum to `render`'s and go to `Detector`.
 
-    A voxel is water up to 100 HU, cortical bone from about 1700 HU, and a mixture of the two
+    A voxel is water up to 100 HU, cortical bone from about 1760 HU, and a mixture of the two
     between. So metal or contrast in the CT itself counts as bone.
     """
     parts = _split(volume.volume if isinstance(volume, Prepared) else volume)

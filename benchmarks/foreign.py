@@ -4,8 +4,9 @@ A pixel is marked if its probability is over 0.5. Only pixels in the X-ray's fie
 each figure is pooled over a set's images. A wire's length is counted along its center line, and is
 found where a marked pixel lies within one pixel. Each set is run at the true pose, and at one that
 is up to 1 degree and 2.5 mm off on each axis. The scouts are real X-rays, and the rest are
-simulated. The constants were fitted on the sets that are marked so. The patient's scout was looked
-at while the method was chosen. `--time` adds the time of a call, DRR included; it needs RTK.
+simulated. The constants were fitted on the sets that are marked so, and on other simulated X-rays
+of both CTs. The patient's scout was looked at while the method was chosen. `--time` adds the time
+of a call, DRR included, and needs RTK.
 """
 
 import functools

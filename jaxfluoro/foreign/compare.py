@@ -15,10 +15,12 @@ from ..projection.prepared import Prepared
 from ..projection.render import render
 from ..stages import stage
 from .filters import background, dilate, local_mean, resize
-from .outlines import DENSE, outlined
+from .outlines import outlined
 from .pair import SIDE, paired
 from .wires import wire_evidence
 
+# The least line integral that an object adds: that of 14 mm of water, or 1 mm of titanium.
+_DENSE = np.float32(0.27)
 # An object's outline is drawn at this share of its height.
 _FLANK = np.float32(0.4)
 # The sigma, in pixels of the shrunk pair, beyond which a difference is put down to shading.
@@ -33,7 +35,7 @@ class Foreign(NamedTuple):
     Attributes:
         probability: As from `find_foreign`.
         leftover: As from `subtract_anatomy`.
-        compared: The pixels in the X-ray's mask where the DRR is above a tenth of its peak.
+        compared: The pixels in the X-ray's mask where the DRR is above 15% of its peak.
     """
 
     probability: Float[Array, "rows columns"]
@@ -88,10 +90,10 @@ def _compare(
     small = pair.shrunk(SIDE)
     layer = outlined(small)
     peak, residual = dilate(layer, 1), small.images[0] - small.images[1]
-    shading = background(residual, small.mask & (peak < DENSE), _SHADING)
+    shading = background(residual, small.mask & (peak < _DENSE), _SHADING)
     # A broken outline leaks into its surroundings, so the plain difference must bear it out.
-    height = jnp.minimum(layer, 2 * local_mean(residual - shading, small.mask, 0.8))
-    solid = resize(height / jnp.maximum(DENSE, _FLANK * peak), mask.shape)
+    height = jnp.minimum(layer, local_mean(residual - shading, small.mask, 0.8))
+    solid = resize(height / jnp.maximum(_DENSE, _FLANK * peak), mask.shape)
     odds = jnp.clip(jnp.maximum(solid, wire_evidence(pair)), 0, 100) ** _STEEPNESS
     leftover = pair.images[0] - pair.images[1] - resize(shading, mask.shape)
     return Foreign(pair.mask * odds / (1 + odds), pair.mask * leftover, pair.mask)

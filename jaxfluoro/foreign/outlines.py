@@ -15,8 +15,8 @@ from .pair import Pair
 
 # An edge counts from this line integral per pixel, plus so many times the noise in the gradient.
 _STEEP, _NOISES = np.float32(0.06), np.float32(1.3)
-#: The least line integral that an object adds: that of 20 mm of water, or 2 mm of titanium.
-DENSE = np.float32(0.4)
+# A line integral within this much of its surroundings is no object.
+_LEVEL = np.float32(0.2)
 _ITERATIONS = 4
 
 
@@ -30,8 +30,8 @@ def outlined(pair: Pair) -> Float[Array, "r c"]:
 
     def lower(_: Array, base: Float[Array, "r c"]) -> Float[Array, "r c"]:
         # Broken outlines make the integral drift. Its zero is where no object stands out.
-        weight = pair.mask * (1e-4 + (layer < base + DENSE / 2))
-        return background(jnp.maximum(layer, base - DENSE / 2), weight, 24.0)
+        weight = pair.mask * (1e-4 + (layer < base + _LEVEL))
+        return background(jnp.maximum(layer, base - _LEVEL), weight, 24.0)
 
     layer = jax.lax.fori_loop(0, _ITERATIONS, integrate, jnp.zeros_like(edges[0]))
     mean = (layer * pair.mask).sum() / jnp.maximum(pair.mask.sum(), 1)

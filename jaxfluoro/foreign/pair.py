@@ -14,7 +14,7 @@ SIDE = 256
 # How far the DRR may be misaligned, as a share of the image's longer side.
 _REACH = 3 / SIDE
 # A ray with less than this share of the DRR's peak misses the anatomy that the CT holds.
-_AIR = np.float32(0.1)
+_AIR = np.float32(0.15)
 # Detail in the DRR explains this much more in the X-ray, beyond the X-ray's usual sharpness.
 _MARGIN = np.float32(1.5)
 

@@ -17,7 +17,7 @@ _DIRECTIONS = 16
 # In pixels: half the length of a piece of wire, and how far to each side its background is read.
 _HALF, _ASIDE = 7, 3
 # A wire stands out by this line integral, plus so many times the clutter around it.
-_FAINTEST, _CLUTTERS = np.float32(0.03), np.float32(3.5)
+_FAINTEST, _CLUTTERS = np.float32(0.05), np.float32(3.5)
 # Its width is taken at this share of its peak.
 _FLANK = np.float32(0.25)
 

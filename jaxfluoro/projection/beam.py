@@ -53,13 +53,13 @@ class Beam(NamedTuple):
         return self._traced()[0]
 
     def integral(self, depths: Any = None) -> Float[Array, " rays"]:
-        """The voxels integrated over depth in mm, or between two `depths`."""
+        """The voxels integrated over depth in mm, or between two `depths`; or their peak."""
         is_whole = self.whole_slices and depths is None
 
         def along(data: Any, parts: Vectors) -> Float[Array, " rays"]:
             rays, depth_per_slice = _trace(data[0], parts, *data[1:])
             rays = _to_whole_slices(rays) if is_whole else rays
-            return march(data[0], rays) * depth_per_slice
+            return march(data[0], rays) * (1 if data[0].takes_peak else depth_per_slice)
 
         near, far = (self._start, _FAR) if depths is None else jnp.maximum(depths, self._start)
         return pixelwise(along, (self.grid, near, far), self.matrix, self.pixels)

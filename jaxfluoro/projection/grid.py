@@ -29,6 +29,8 @@ class Grid(NamedTuple):
 
     A grid with `convert` is a volume's own buffer, which saves a copy and costs more for each
     sample. Its border counts in `shape` but is not stored, and `convert` makes values attenuation.
+
+    Through a grid that `takes_peak`, a ray keeps its largest sample instead of their sum.
     """
 
     voxels: Float[Array, " size"]
@@ -38,6 +40,7 @@ class Grid(NamedTuple):
     reach: int
     offset: int | Integer[Array, ""] = 0
     convert: Callable[[Array], Array] | None = None
+    takes_peak: bool = False
 
     def strides(self, axis: int | Integer[Array, "..."]) -> list[Any]:
         """The steps through the flat voxels to the next slice, the next x and the next y."""

@@ -6,6 +6,7 @@ import math
 from typing import Any, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Integer
@@ -16,6 +17,7 @@ from ..geometry.volume import LabelChoice, Labels, Volume, attenuation
 from ..stages import stage
 from .grid import Grid, bordered, bordered_shape, reach_of, unbordered
 from .pyramid import COARSEST, Outline, VolumePyramid, buffer_length
+from .solids import band_of, depths_of
 
 # The tables of a pyramid have this many rows. The coarsest level fills those that are left.
 _MOST_LEVELS = 16
@@ -33,6 +35,7 @@ class Prepared(eqx.Module):
         labels: The volume's label map.
         shapes: The shape of each pyramid level.
         overview: The coarsest level, filled up with air to a cube.
+        depths: For a mesh, the depth below its surface, laid out like `voxels`.
     """
 
     voxels: Float[Array, "*batch size"]
@@ -41,6 +44,7 @@ class Prepared(eqx.Module):
     labels: Labels | None
     shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
     overview: Float[Array, "*batch side side side"]
+    depths: Float[Array, "*batch size"] | None = None
 
     @property
     def grid(self) -> Grid:
@@ -52,7 +56,10 @@ class Prepared(eqx.Module):
     def volume(self) -> Volume:
         """The attenuation as a plain volume."""
         values, frame = unbordered(self.voxels, self.grid_frames[0], self.shapes[0])
-        return Volume(values, frame, "attenuation", self.labels)
+        if self.depths is None:
+            return Volume(values, frame, "attenuation", self.labels)
+        distances = unbordered(self.depths, frame, self.shapes[0])[0] - band_of(frame)
+        return Volume(values, frame, "attenuation", self.labels, distances)
 
     @property
     def length(self) -> int:
@@ -62,7 +69,7 @@ class Prepared(eqx.Module):
     @property
     def pyramid(self) -> VolumePyramid:
         """The same voxels with their shapes as data, so that no program depends on them."""
-        return VolumePyramid(self.voxels, jnp.asarray(self.layout), self.outline)
+        return VolumePyramid(self.voxels, jnp.asarray(self.layout), self.outline, self.depths)
 
     @property
     def outline(self) -> Outline:
@@ -109,20 +116,34 @@ def prepare(volume: Volume | Prepared, labels: LabelChoice | None = None) -> Pre
     return _prepare(volume if labels is None else volume.select(labels))
 
 
-def levels_of(values: Float[AnyArray, "i j k"], frame: Float[AnyArray, "4 4"]) -> list[Any]:
-    """The values and `world_from_voxel` of each pyramid level, finest first."""
+def levels_of(
+    values: Float[AnyArray, "i j k"], frame: Float[AnyArray, "4 4"], beyond: str = "constant"
+) -> list[Any]:
+    """The values and `world_from_voxel` of each pyramid level, finest first.
+
+    An odd side is padded in the mode `beyond`.
+    """
     levels = [(values, frame)]
     while max(levels[-1][0].shape) > COARSEST:
-        levels.append(_halve(*levels[-1]))
+        levels.append(_halve(*levels[-1], beyond))
     return levels
 
 
-def laid_out(values: Float[AnyArray, "i j k"], frame: Float[AnyArray, "4 4"]) -> Prepared:
+def laid_out(
+    values: Float[AnyArray, "i j k"],
+    frame: Float[AnyArray, "4 4"],
+    distances: Float[AnyArray, "i j k"] | None = None,
+) -> Prepared:
     """The pyramid of some attenuation, with no zeros after it. NumPy arrays compile nothing."""
     xp, levels = values.__array_namespace__(), levels_of(values, frame)
     grids = [bordered(*level) for level in levels]
     frames = xp.stack([grid.world_from_voxel for grid in grids])
-    coarsest = levels[-1][0]
+    coarsest, depths = levels[-1][0], None
+    if distances is not None:
+        layers = [
+            bordered(depths_of(*level), level[1]) for level in levels_of(distances, frame, "edge")
+        ]
+        depths = jnp.asarray(xp.concatenate([layer.voxels for layer in layers]))
     rows = np.minimum(np.arange(max(_MOST_LEVELS, len(grids))), len(grids) - 1)
     return Prepared(
         jnp.asarray(xp.concatenate([grid.voxels for grid in grids])),
@@ -131,23 +152,25 @@ def laid_out(values: Float[AnyArray, "i j k"], frame: Float[AnyArray, "4 4"]) ->
         None,
         tuple(values.shape for values, _ in levels),
         jnp.asarray(xp.pad(coarsest, [(0, COARSEST - size) for size in coarsest.shape])),
+        depths,
     )
 
 
 @stage
 def _prepare(volume: Volume) -> Prepared:
-    ready = laid_out(attenuation(volume).values, volume.world_from_voxel)
+    ready = laid_out(attenuation(volume).values, volume.world_from_voxel, volume.distances)
     spare = buffer_length(ready.length, ready.grid.reach) - ready.length
-    return dataclasses.replace(
-        ready, voxels=jnp.pad(ready.voxels, (0, spare)), labels=volume.labels
-    )
+    voxels, depths = jax.tree.map(lambda a: jnp.pad(a, (0, spare)), (ready.voxels, ready.depths))
+    return dataclasses.replace(ready, voxels=voxels, depths=depths, labels=volume.labels)
 
 
-def _halve(values: Float[AnyArray, "i j k"], frame: Float[AnyArray, "4 4"]) -> tuple[Any, Any]:
+def _halve(
+    values: Float[AnyArray, "i j k"], frame: Float[AnyArray, "4 4"], beyond: str
+) -> tuple[Any, Any]:
     """Average pairs along the long axes. A short axis, such as that of thick slices, waits."""
     factors = [2 if 2 * size > max(values.shape) else 1 for size in values.shape]
     spare = [(0, size % factor) for size, factor in zip(values.shape, factors, strict=True)]
-    values = values.__array_namespace__().pad(values, spare)
+    values = values.__array_namespace__().pad(values, spare, beyond)
     parts = [
         values[i :: factors[0], j :: factors[1], k :: factors[2]]
         for i, j, k in itertools.product(*map(range, factors))

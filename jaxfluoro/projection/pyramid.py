@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Integer
 
 from ..geometry.linalg import dot, transform
 from .grid import Grid
+from .solids import Solid
 
 #: The pyramid ends when no side is longer than this.
 COARSEST = 24
@@ -42,11 +43,15 @@ class Outline(NamedTuple):
 
 
 class VolumePyramid(NamedTuple):
-    """A prepared volume's buffer, the shape and offset of each pyramid level, and its outline."""
+    """A prepared volume's buffer, the shape and offset of each pyramid level, and its outline.
+
+    A mesh also has `depths`, as in `Prepared`.
+    """
 
     voxels: Float[Array, "*batch size"]
     layout: Integer[Array, "*batch levels 4"]
     outline: Outline
+    depths: Float[Array, "*batch size"] | None = None
 
     def grid_for(self, pixel_size: Float[Array, ""]) -> Grid:
         """The coarsest level that pixels of this size (mm) hardly resolve."""
@@ -54,6 +59,13 @@ class VolumePyramid(NamedTuple):
         level = is_fine_enough.sum(dtype=jnp.uint32)
         layout, frame = self.layout[level], self.outline.grid_frames[level]
         return Grid(self.voxels, layout[:3], frame, None, self.voxels.size // _ROOM, layout[3])
+
+    def solid_for(self, pixel_size: Float[Array, ""]) -> Solid | None:
+        """The same level of a mesh's depths."""
+        if self.depths is None:
+            return None
+        grid = self.grid_for(pixel_size)._replace(voxels=self.depths, takes_peak=True)
+        return Solid(grid, pixel_size)
 
 
 def buffer_length(used: int, reach: int) -> int:

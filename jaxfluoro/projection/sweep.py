@@ -66,14 +66,22 @@ def sweep(grid: Grid, rays: Rays, slopes: bool) -> Sums:
     return jax.lax.platform_dependent(arrays, cuda=fused, rocm=fused, default=looped)
 
 
-def _added(some: Sequence[Array], more: Sequence[Array]) -> Sums:
-    return [a + b for a, b in zip(some, more, strict=True)]
+def _joined(grid: Grid, some: Sequence[Array], more: Sequence[Array]) -> Sums:
+    """The sums of two parts of a ray, or the terms of whichever has the higher peak."""
+    pairs = zip(some, more, strict=True)
+    return [jnp.where(more[0] > some[0], b, a) if grid.takes_peak else a + b for a, b in pairs]
 
 
-def _reduce(terms: Sums) -> Sums:
-    zeros = [np.float32(0)] * len(terms)
-    slices = (terms[0].ndim - 2,)
-    return list(jax.lax.reduce(terms, zeros, _added, slices))
+def _reduce(grid: Grid, terms: Sums, *counted: Array) -> Sums:
+    """The terms joined over their slices, and then the plain sums of `counted`."""
+
+    def join(some: Sequence[Array], more: Sequence[Array]) -> Sums:
+        count = len(terms)
+        sums = [a + b for a, b in zip(some[count:], more[count:], strict=True)]
+        return _joined(grid, some[:count], more[:count]) + sums
+
+    zeros = [np.float32(0)] * (len(terms) + len(counted))
+    return list(jax.lax.reduce([*terms, *counted], zeros, join, (terms[0].ndim - 2,)))
 
 
 def _terms(
@@ -97,14 +105,15 @@ def _weighted(grid: Grid, rays: Rays, slices: Float[Array, "..."], slopes: bool)
 
 def _fused(grid: Grid, rays: Rays, slopes: bool) -> Sums:
     def sums_from(done: Any, count: int) -> Sums:
-        return _reduce(_weighted(grid, rays, chunk_of(first_slice(rays) + done, count), slopes))
+        slices = chunk_of(first_slice(rays) + done, count)
+        return _reduce(grid, _weighted(grid, rays, slices, slopes))
 
     if grid.most_slices is not None:
         return sums_from(0, grid.most_slices)
 
     def add(number: Any, sums: Sums) -> Sums:
         more = sums_from(number.astype(jnp.float32) * _FUSED_CHUNK, _FUSED_CHUNK)
-        return _added(sums, more)
+        return _joined(grid, sums, more)
 
     longest = jnp.nan_to_num(jnp.max(rays.high - first_slice(rays) + 0.5))
     chunks = jnp.ceil(longest / _FUSED_CHUNK).astype(jnp.int32)
@@ -130,7 +139,7 @@ def _tile(grid: Grid, rays: Rays, slopes: bool) -> Sums:
     # Only a ray's two end slices can count in part, which keeps shares out of the loop.
     def ends() -> Sums:
         slices = jnp.concatenate([first, jnp.maximum(last, first + 1)], 1)
-        return _reduce([*_weighted(grid, rays, slices, slopes), slices])[:-1]
+        return _reduce(grid, _weighted(grid, rays, slices, slopes), slices)[:-1]
 
     is_cut = ((first - 0.5 != rays.low) | (last + 0.5 != rays.high)).any()
     sums = jax.lax.cond(is_cut, ends, lambda: sums)
@@ -172,9 +181,9 @@ def _loop(
             terms = [jnp.where(chunk_of(done, chunk) < count, term, 0) for term in terms]
         # Counting the slices in the reduction does two things on a CPU. XLA fuses gathers only into
         # a reduction with several operands, and new indices that wait for it need no copy.
-        *more, taken = _reduce([*terms, jnp.ones_like(terms[0])])
+        *more, taken = _reduce(grid, terms, jnp.ones_like(terms[0]))
         done += taken[0, 0]
-        return done, index_from(done), _added(sums, more)
+        return done, index_from(done), _joined(grid, sums, more)
 
     longest = count.max()
     start = jnp.zeros_like(sums[0][0, 0])

@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +17,7 @@ from jaxtyping import Array, ArrayLike, Float, Integer
 from ..geometry.images import blur
 from ..geometry.pose import Pose
 from ..geometry.xray import Xray
+from ..projection.pyramid import VolumePyramid
 from ..projection.slabs import Slabs
 from ..stages import stage
 from .views import View
@@ -67,6 +69,19 @@ def windows(
             for index, xray in enumerate(xrays)
         ]
     )
+
+
+def as_shown(xrays: Sequence[Xray], volume: VolumePyramid) -> list[Xray]:
+    """The X-rays in the terms of the volume's `Projector`: for a mesh, as opacities.
+
+    A detector blurs intensities, so only there does a sharp edge stay in its place.
+    """
+    return [xray if volume.depths is None else _as_opacity(xray) for xray in xrays]
+
+
+@stage
+def _as_opacity(xray: Xray) -> Xray:
+    return eqx.tree_at(lambda xray: xray.image, xray, -jnp.expm1(-xray.image))
 
 
 def level_of(views: View, pivot: Float[Array, "3"]) -> Level:

@@ -30,6 +30,7 @@ from .job import (
     with_fixed_cameras,
 )
 from .pipeline import result_of
+from .pyramid import as_shown
 from .result import Result
 from .search import Search, propose
 from .solvers import AbstractSolver
@@ -88,7 +89,7 @@ def run_job(
     landmarks: Landmarks | None = None,
 ) -> Result:
     """`register`, once its arguments are checked."""
-    xrays = with_fixed_cameras(xrays)
+    xrays = as_shown(with_fixed_cameras(xrays), job.volume)
     job = job._replace(clicks=landmarks and ClicksTerm.of(landmarks))
     # The solver's steps are not differentiated. `result_of` gives the pose its derivative.
     fixed, views, start = constant((job, xrays, pose))

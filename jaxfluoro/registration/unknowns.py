@@ -18,6 +18,7 @@ from ..projection.grid import Grid
 from ..projection.pyramid import VolumePyramid
 from ..projection.render import project
 from ..projection.slabs import Slabs
+from ..projection.solids import Solid
 from .views import View
 
 #: The corners of a cube, as probes of how far a change of pose moves things.
@@ -39,6 +40,7 @@ class Projector(NamedTuple):
         camera: The view's.
         slabs: What to render from in place of the grid, if anything.
         backdrop: The DRR of other bodies, which is added.
+        solid: A mesh's outline. Its images, and the backdrop, are then opacities.
         known: A pose whose DRR has been rendered already, and that DRR.
     """
 
@@ -46,7 +48,16 @@ class Projector(NamedTuple):
     camera: Camera
     slabs: Slabs | None
     backdrop: Float[Array, "rows columns"] | None = None
+    solid: Solid | None = None
     known: tuple[Pose, Float[Array, "rows columns"]] | None = None
+
+    @classmethod
+    def of(cls, volume: VolumePyramid, camera: Camera, pixel_size: Float[Array, ""]) -> "Projector":
+        """The projector for pixels of this many mm at the volume."""
+        solid = volume.solid_for(pixel_size)
+        # The outline is what must be sharp in a mesh, so a coarser level serves for its thickness.
+        grid = volume.grid_for(pixel_size if solid is None else 2 * pixel_size)
+        return cls(grid, camera, None, solid=solid)
 
     def __call__(self, pose: Pose) -> Float[Array, "rows columns"]:
         if self.known is not None and self.known[0] is pose:
@@ -55,7 +66,10 @@ class Projector(NamedTuple):
             drr = project(self.grid, self.camera, pose, whole_slices=True)
         else:
             drr = self.slabs.project(self.camera, pose)
-        return drr if self.backdrop is None else drr + self.backdrop
+        if self.solid is None:
+            return drr if self.backdrop is None else drr + self.backdrop
+        opacity = self.solid.opacity(drr, self.camera, pose)
+        return opacity if self.backdrop is None else opacity + (1 - opacity) * self.backdrop
 
     def remembering(self, pose: Pose) -> "Projector":
         """This projector, but all who ask it for this pose share one DRR."""

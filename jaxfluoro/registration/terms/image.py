@@ -65,11 +65,11 @@ class ImageTerm(AbstractTerm):
 
         def one(parts: Any) -> Any:
             view, pixel_size, slabs, (own, field) = parts
-            grid = unknowns.volume.grid_for(pixel_size)
+            projector = Projector.of(unknowns.volume, view.camera, pixel_size)
 
             def render(place: Any) -> Any:
-                projector = Projector(grid, place[0], slabs, view.backdrop)
-                return self.objective.render(projector, place[1], own)
+                placed = projector._replace(camera=place[0], slabs=slabs, backdrop=view.backdrop)
+                return self.objective.render(placed, place[1], own)
 
             return function(view, render, own, field)
 

@@ -14,6 +14,16 @@ from .geometry.checks import is_traced
 type Runner = Callable[[Any, list[Any], Hashable], Any]
 #: The command line sets this while it runs, to keep programs from one run to the next.
 RUNNER: contextvars.ContextVar[Runner | None] = contextvars.ContextVar("runner", default=None)
+#: It sets this to show progress. It is called with a step's name, the parts done and the most.
+REPORTER: contextvars.ContextVar[Callable[[str, int, int], None] | None] = contextvars.ContextVar(
+    "reporter", default=None
+)
+
+
+def report(step: str, done: Any, total: Any) -> None:
+    """Tell `REPORTER`, if there is one, how far a long step has come."""
+    if (reporter := REPORTER.get()) is not None and not is_traced((done, total)):
+        reporter(step, max(int(done), 0), int(total))
 
 
 def stage[Function: Callable[..., Any]](function: Function) -> Function:

@@ -56,6 +56,12 @@ def affine(linear: Float[Array, "3 3"], shift: Float[Array, "3"]) -> Float[Array
     return jnp.concatenate([jnp.concatenate([linear, shift[:, None]], axis=1), _LAST_ROW])
 
 
+def reflection(normal: Float[Array, "3"], point: Float[Array, "3"]) -> Float[Array, "4 4"]:
+    """The 4x4 matrix that reflects in the plane through a point, across a unit vector."""
+    flip = jnp.eye(3, dtype=jnp.float32) - 2 * jnp.outer(normal, normal)
+    return affine(flip, point - apply(flip, point))
+
+
 @jax.custom_jvp
 def invert(matrix: Float[Array, "3 3"]) -> Float[Array, "3 3"]:
     """The inverse of a 3x3 matrix, from its cofactors."""

@@ -15,8 +15,9 @@ from .job import Job, cameras_of, is_default, with_cameras
 from .pyramid import canvas_for
 from .refine import Scene, Values, linearize, refine
 from .rough import Placements, corrected, limits_of
-from .search import Proposal
+from .search import Proposal, Search
 from .search.repeats import find_repeats
+from .search.twins import has_twin, with_twin
 from .solve import ONLY_FINEST, Solution
 from .solvers import GaussNewton
 from .terms.base import Linearization
@@ -46,7 +47,7 @@ class Attempt(NamedTuple):
 def attempt(
     job: Job, xrays: Sequence[Xray], proposal: Proposal, slabs: Slabs | None = None
 ) -> Attempt:
-    """Solve and assess. The repeats of the anatomy are left to `check_repeats`."""
+    """Solve and assess. The repeats of the anatomy are left to `check_rivals`."""
     values, levels, candidates = proposal
     cameras, strain = cameras_of(xrays), np.zeros((), np.float32)
     scene = job.scene(xrays, values, job.canvas_for(xrays))
@@ -62,29 +63,39 @@ def attempt(
     if scene.leeway is not None:
         pose, cameras, strain = corrected(cameras, scene.leeway, scene.center, found.values)
     judged, evidence = _evidence(job, xrays, scene, found)
-    verdict = assess(judged, evidence, found.values, candidates, limits_of(xrays), strain)
+    rest = candidates, limits_of(xrays), strain, job.volume.depths is not None
+    verdict = assess(judged, evidence, found.values, *rest)
     return Attempt(scene, found, pose, cameras, values, verdict)
 
 
-def check_repeats(
+def check_rivals(
     job: Job,
     xrays: Sequence[Xray],
     last: Attempt,
     start: Pose | None,
-    mm: Any,
+    search: Search | None,
     is_wanted: Any = np.True_,
+    was_searched: Any = np.True_,
 ) -> Attempt:
-    """The attempt, which is no longer ok if a repeat of the anatomy fits as well.
+    """The attempt, which is no longer ok if a repeat of the anatomy, or a mesh's twin, fits as well.
 
-    A search's range rules out the repeats that lie over `mm` from the start along some axis.
+    If a range about the start `was_searched`, it rules out the repeats beyond it along some axis.
+    Repeats are looked for only if that `is_wanted`.
     """
     verdict, is_part = last.verdict, job.whole is not None
+    if job.volume.depths is not None:
+        if has_twin(job.volume, last.scene):
+            where = job.volume, last.scene, last.pose, verdict.loss
+            verdict = with_twin(*where, verdict, start, search)
+        return last._replace(verdict=verdict)
     xrays = with_cameras(xrays, [camera.exact() for camera in last.cameras])
     canvas = job.canvas_for(xrays) if is_default(job.objective) else canvas_for(xrays)
     where = job.region, last.pose, canvas, verdict
     wanted = is_wanted & (verdict.status == 0)
     repeats = find_repeats(job.whole or job.volume, is_part, xrays, *where, wanted)
+    mm = np.inf if search is None or start is None else search.mm
     is_ruled_out = _are_beyond(repeats.poses, start or last.pose, last.pose, verdict.center, mm)
+    is_ruled_out &= was_searched
     return last._replace(verdict=with_rivals(verdict, *repeats, is_ruled_out))
 
 

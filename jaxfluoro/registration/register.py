@@ -18,7 +18,7 @@ from ..geometry.xray import Xray
 from ..projection.prepared import Prepared
 from ..stages import is_tracing
 from .assess import beside_flipped
-from .attempt import Attempt, attempt, check_repeats
+from .attempt import Attempt, attempt, check_rivals
 from .job import (
     DEFAULT_OBJECTIVE,
     Job,
@@ -94,8 +94,7 @@ def run_job(
     # The solver's steps are not differentiated. `result_of` gives the pose its derivative.
     fixed, views, start = constant((job, xrays, pose))
     kept = best_attempt(fixed, views, start, search, landmarks)
-    mm = np.inf if search is None or start is None else search.mm
-    return result_of(job, xrays, check_repeats(fixed, views, kept, start, mm))
+    return result_of(job, xrays, check_rivals(fixed, views, kept, start, search))
 
 
 def best_attempt(

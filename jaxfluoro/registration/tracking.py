@@ -18,7 +18,7 @@ from ..geometry.volume import LabelChoice, Volume
 from ..geometry.xray import Xray
 from ..projection.prepared import Prepared
 from ..projection.slabs import Slabs
-from .attempt import Attempt, attempt, check_repeats
+from .attempt import Attempt, attempt, check_rivals
 from .candidates import best_of
 from .job import DEFAULT_OBJECTIVE, Job, checked_job, checked_xrays
 from .pipeline import result_of
@@ -114,12 +114,7 @@ def _follow(
             proposal = choose(number > 0, lambda: propose(*where), lambda: near)
         new = attempt(job, xrays, proposal._replace(levels=FROM_COARSE), carry.slabs)
         is_due = (number > 0) | (new.verdict.score < _DROP * carry.score)
-        mm = (
-            np.inf
-            if search is None
-            else library(number).where(number > 0, np.float32(search.mm), np.inf)
-        )
-        return check_repeats(job, xrays, new, carry.pose, mm, is_due)
+        return check_rivals(job, xrays, new, carry.pose, search, is_due, number > 0)
 
     def merge(number: Any, _: Attempt, new: Attempt) -> tuple[Attempt, Any]:
         return new, (new.verdict.status != int(Status.OK)) & (number == 0) & (search is not None)

@@ -8,6 +8,8 @@ fluoroscopy of a knee implant. Pixels are those of the finest pyramid level.
 LEAST_MATCH = 1.9
 #: This many times as much is beyond any false optimum, so a search may stop at it.
 BEYOND_DOUBT = 2.0
+#: A bone that two views show where its neighbors have it needs this many times less.
+EXPECTED = 2.5
 #: A view shows the anatomy, at least in part, if its correlation is this significant.
 SIGNIFICANT = 10.0
 #: A tile's best correlation is no chance if it is this significant.
@@ -42,6 +44,8 @@ SPREAD = 1.25
 SHARED_SHIFT = 0.1
 #: and by which all its edges may lie outward or inward, as by blur and beam hardening.
 SHARED_SWELL = 0.6
+#: A mesh's outline is exact, and swells by only this share of that.
+MESH_SWELL = 0.4
 #: An outline is where a segmentation put it. Other edges swell by only this share.
 INNER_SWELL = 0.15
 #: The pixels by which a view may be off in any other way.

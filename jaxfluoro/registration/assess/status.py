@@ -62,6 +62,8 @@ def assess(
     candidates: Candidates,
     limits: Float[np.ndarray, "views 3"] | None,
     strain: Float[ArrayLike, ""],
+    is_mesh: bool,
+    is_expected: Bool[ArrayLike, ""] | bool = False,
 ) -> Assessment:
     """Assess a solution by the default objective's linearization there.
 
@@ -72,17 +74,22 @@ def assess(
         candidates: Its rivals.
         limits: Each camera's.
         strain: The largest correction of a camera, as a share of its limit.
+        is_mesh: Whether the volume is one.
+        is_expected: Whether other evidence puts the volume about here, so that less is needed.
     """
     assert found.fit is not None
     match: Any = match_of(scene.views, found.fit)
-    xp, count = library(match, candidates, strain), len(match.score)
+    xp, count = library(match, candidates, strain, is_expected), len(match.score)
     limits = np.zeros((count, 3), np.float32) if limits is None else limits
-    errors = errors_of(scene, found, match.motion.max(), match.swell, limits)
+    swell = match.swell * np.float32(constants.MESH_SWELL if is_mesh else 1)
+    errors = errors_of(scene, found, match.motion.max(), swell, limits)
     disagreement, next_step, began_in_view = map(
         xp.asarray, (errors.disagreement, errors.next_step, candidates.began_in_view)
     )
     confidences, (shares, mirrored) = _confidences(scene, match), _shares(candidates)
-    is_poor, is_sure = ~(confidences >= 1), confidences >= constants.BEYOND_DOUBT
+    is_sure = confidences >= constants.BEYOND_DOUBT
+    confidences *= xp.where(is_expected, np.float32(constants.EXPECTED), np.float32(1))
+    is_poor = ~(confidences >= 1)
     is_converged = next_step < constants.MOST_STEP
     if scene.leeway is None:
         is_torn = _is_torn(match, disagreement) & is_converged

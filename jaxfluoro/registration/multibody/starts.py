@@ -17,7 +17,7 @@ from ...geometry.pose import Pose
 from ...geometry.xray import Xray
 from ...projection.pyramid import VolumePyramid
 from ..assess.constants import RIVAL
-from ..attempt import Attempt, attempt, check_repeats
+from ..attempt import Attempt, attempt, check_rivals
 from ..candidates import single_candidate
 from ..job import DEFAULT_OBJECTIVE, Job, with_cameras
 from ..region import region_of
@@ -99,4 +99,4 @@ def _whole(
     status = xp.where(verdict.confidence < 1, np.int32(Status.POOR_MATCH), status)
     status = xp.where(xp.isin(verdict.status, _BENT), status, verdict.status)
     found = found._replace(verdict=verdict._replace(status=status))
-    return check_repeats(job, xrays, found, start, np.inf if start is None else DEFAULT_SEARCH.mm)
+    return check_rivals(job, xrays, found, start, DEFAULT_SEARCH)

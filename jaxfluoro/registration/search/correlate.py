@@ -64,26 +64,15 @@ class Templates(NamedTuple):
     spectra: Float[Array, "chunks waves wide chunk"]
 
 
-def untried(hypotheses: Hypotheses) -> Scored:
-    """The first `best` for `correlate`."""
-    return _untried(np.shape(hypotheses.directions)[0], np.shape(hypotheses.rolls_and_depths)[0])
-
-
-@stage
-def _untried(*shape: int) -> Scored:
-    return Scored(Pose(jnp.zeros((*shape, 4, 4), jnp.float32)), jnp.full(shape, jnp.inf, "f4"))
-
-
 @stage
 def correlate(
     volume: VolumePyramid,
     hypotheses: Hypotheses,
-    best: Scored,
     frame: BeamFrame,
     placement: Placement,
     templates: Templates,
 ) -> Scored:
-    """For each direction and template, the pose with the best shift, unless `best` has a better.
+    """For each direction and template, the pose with the best shift.
 
     The loss is the negative correlation, and infinite where a hypothesis has not been tried.
     """
@@ -128,20 +117,19 @@ def correlate(
 
         def pose_of(found: Float[Array, "5"], spin: Float[Array, "3 3"], depth: Any) -> Array:
             # A shift of the image is a turn about the source.
-            ray = unit(jnp.append(found[1:3], frame.distance))
-            tilt = matrix_from_vector(jnp.cross(ray, _Z) * (1 + length(ray[:2]) ** 2 / 6))
+            tilt = turn_towards(unit(jnp.append(found[1:3], frame.distance))).T
             world = affine(
                 matmul(frame.axes, matmul(spin, tilt)), frame.source + depth * frame.axes[:, 2]
             )
             return matmul(world, placed(found[3:]))
 
-        old, losses = take(best, direction), -found[:, 0]
-        wins = (losses < old.losses) & (np.arange(len(found)) < hypotheses.template_count)
+        is_tried = np.arange(len(found)) < hypotheses.template_count
         matrices = jax.vmap(pose_of)(found, spins, depths)
-        matrices = jnp.where(wins[:, None, None], matrices, old.poses.matrix)
-        new = Scored(Pose(matrices), jnp.where(wins, losses, old.losses))
+        new = Scored(Pose(matrices), jnp.where(is_tried, -found[:, 0], jnp.inf))
         return jax.tree.map(lambda whole, row: whole.at[direction].set(row), best, new)
 
+    shape = len(placement.turns), len(depths)
+    best = Scored(Pose(jnp.zeros((*shape, 4, 4), jnp.float32)), jnp.full(shape, jnp.inf, "f4"))
     return jax.lax.fori_loop(jnp.int32(0), hypotheses.direction_count, add_direction, best)
 
 
@@ -169,29 +157,38 @@ def _resampled(
     """The X-ray's features on square pixels in the beam's frame, rolled and scaled."""
     down, across = np.indices((SIDE, SIDE), np.float32) - (SIDE - 1) / 2
     plane = jnp.stack([across, down, 0 * down], axis=-1) * frame.width / SIDE
-    layers = jnp.stack([view.image * view.weight, view.weight])
-    layers = blur(layers, 0.4 * math.sqrt(view.image.size) / SIDE)
-
-    def one(spin: Float[Array, "3 3"], scale: Float[Array, ""]) -> Float[Array, "side side"]:
-        pixels = view.camera.project(frame.anchor + apply(matmul(frame.axes, spin), plane * scale))
-        image, weight = jax.vmap(
-            lambda layer: jax.scipy.ndimage.map_coordinates(
-                layer, [pixels[..., 1], pixels[..., 0]], 1
-            )
-        )(layers)
-        inside = (weight > 0.9).astype(jnp.float32)
-        # Dividing by the root of the area makes chance peaks equally high for every template.
-        return (
-            features(image / jnp.maximum(weight, 0.5), inside) / jnp.sqrt(inside.sum() + 1) / SIDE
-        )
-
-    return jax.vmap(one)(spins, scales)
+    world = (
+        frame.anchor
+        + jax.vmap(apply, (0, None))(matmul(frame.axes, spins), plane) * scales[:, None, None, None]
+    )
+    images, inside = sampled(view, world, 0.4 * math.sqrt(view.image.size) / SIDE)
+    # Dividing by the root of the area makes chance peaks equally high for every template.
+    area = inside.sum((1, 2), keepdims=True) + 1
+    return jax.vmap(features)(images, inside) / jnp.sqrt(area) / SIDE
 
 
-def features(image: Float[Array, "r c"], weight: Float[Array, "r c"]) -> Float[Array, "r c"]:
-    """Detail of unit local variance."""
+def sampled(
+    view: View, points: Float[Array, "*n 3"], sigma: float | Float[Array, ""]
+) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
+    """A view's image, blurred by `sigma` pixels, where it shows these points; and their weights."""
+    pixels, layers = view.camera.project(points), jnp.stack([view.image * view.weight, view.weight])
+    image, weight = jax.vmap(
+        lambda layer: jax.scipy.ndimage.map_coordinates(layer, [pixels[..., 1], pixels[..., 0]], 1)
+    )(blur(layers, sigma))
+    return image / jnp.maximum(weight, 0.5), (weight > 0.9).astype(jnp.float32)
+
+
+def turn_towards(ray: Float[Array, "3"]) -> Float[Array, "3 3"]:
+    """The least rotation that takes z to a unit vector near it."""
+    return matrix_from_vector(jnp.cross(_Z, ray) * (1 + length(ray[:2]) ** 2 / 6))
+
+
+def features(
+    image: Float[Array, "r c"], weight: Float[Array, "r c"], power: float = 0.5
+) -> Float[Array, "r c"]:
+    """Detail over a power of its local variance. By default, that variance becomes one."""
     detail = high_pass(image / jnp.maximum(jnp.abs(image).max(), 1e-30), weight, _DETAIL)
-    return detail * jax.lax.rsqrt(local_variance(detail, _WINDOW))
+    return detail * local_variance(detail, _WINDOW) ** -power
 
 
 def _drr_features(beam: Beam, pixel: Float[Array, ""]) -> Float[Array, "r c"]:

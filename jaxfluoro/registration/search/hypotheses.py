@@ -20,7 +20,7 @@ _SPACING = 10.0
 _MOST_DIRECTIONS, _MOST_DEPTHS = math.ceil(4 * math.pi / math.radians(_SPACING) ** 2), 7
 _MOST_TEMPLATES = CHUNK * math.ceil(360 / _SPACING * _MOST_DEPTHS / CHUNK)
 # With no start: the mm about the usual distance that are tried, and the most degrees that the beam
-# leans towards head or feet.
+# leans towards the head or the feet of a whole CT.
 _USUAL_OFFSETS, _LEAN = (-150.0, 0.0, 190.0), 50.0
 
 
@@ -38,6 +38,10 @@ class Search(eqx.Module):
             )
 
 
+#: A solve alone reaches this far.
+NEAR = Search(5, 10)
+
+
 class Hypotheses(NamedTuple):
     """Each of the first `direction_count` directions is tried with each of `template_count` pairs.
 
@@ -45,6 +49,7 @@ class Hypotheses(NamedTuple):
         directions: The polar angle and the azimuth in radians, about the start's beam or, with no
             start, about the volume's z.
         direction_count: How many are used.
+        upright_count: How many of those a whole CT needs, which stands near upright.
         rolls_and_depths: Radians about the beam, and mm along it.
         template_count: How many are used.
         most_turn: The radians by which the volume may be off.
@@ -53,6 +58,7 @@ class Hypotheses(NamedTuple):
 
     directions: Float[ArrayLike, "directions 2"]
     direction_count: Integer[ArrayLike, ""]
+    upright_count: Integer[ArrayLike, ""]
     rolls_and_depths: Float[ArrayLike, "templates 2"]
     template_count: Integer[ArrayLike, ""]
     most_turn: Float[ArrayLike, ""]
@@ -64,13 +70,15 @@ def about_start(search: Search) -> Hypotheses:
     turn = math.radians(min(180.0, math.sqrt(2) * search.degrees + _SPACING / 4))
     shift = math.sqrt(2) * search.mm
     depths = _evenly(min(shift, USUAL_DISTANCE / 2), USUAL_DISTANCE / _MOST_DEPTHS)
-    return _tables(_spiral(math.cos(turn), 1.0), depths, turn, shift)
+    return _tables(spiral(math.cos(turn), 1.0), depths, turn, shift)
 
 
 def everywhere() -> Hypotheses:
-    """Every roll, and every direction that is not too far from the axial plane."""
-    lean = math.sin(math.radians(_LEAN))
-    return _tables(_spiral(-lean, lean), np.array(_USUAL_OFFSETS), math.pi, 0.0)
+    """Every roll and every direction, those nearest the axial plane first."""
+    directions = spiral(-1.0, 1.0)
+    leans = np.abs(np.degrees(directions[:, 0]) - 90)
+    every = _tables(directions[leans.argsort()], np.array(_USUAL_OFFSETS), math.pi, 0.0)
+    return every._replace(upright_count=np.int32((leans <= _LEAN).sum()))
 
 
 def _tables(
@@ -80,6 +88,7 @@ def _tables(
     return Hypotheses(
         np.resize(directions, (_MOST_DIRECTIONS, 2)).astype(np.float32),
         np.int32(len(directions)),
+        np.int32(len(directions)),
         np.resize(pairs, (_MOST_TEMPLATES, 2)).astype(np.float32),
         np.int32(len(pairs)),
         np.float32(turn),
@@ -87,7 +96,7 @@ def _tables(
     )
 
 
-def _spiral(low: float, high: float) -> Float[np.ndarray, "n 2"]:
+def spiral(low: float, high: float) -> Float[np.ndarray, "n 2"]:
     """Fibonacci points on the band of the unit sphere between two heights."""
     count = math.ceil(2 * math.pi * (high - low) / math.radians(_SPACING) ** 2)
     number = np.arange(count)

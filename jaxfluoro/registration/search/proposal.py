@@ -21,11 +21,10 @@ from ..region import Region
 from ..rough import Placements, limits_of, refines
 from ..solve import ALL_LEVELS, FROM_COARSE, ONLY_FINEST, Levels
 from .each_view import find_in_each, range_between, stacked, widened
-from .hypotheses import Search
+from .hypotheses import NEAR, Search
 from .rounds import find
+from .survey import has_small_core
 
-# A solve alone reaches this far.
-_NEAR = Search(5, 10)
 # Views whose cameras are within these degrees, mm and share of focal length are searched as one.
 _NEARLY_EXACT = np.array([0.5, 2.0, 0.005], np.float32)
 # The mm that are searched about the landmarks' pose: less than halfway to the next vertebra.
@@ -38,6 +37,11 @@ class Proposal(NamedTuple):
     values: Values
     levels: Levels
     candidates: Candidates
+
+    @property
+    def confidence(self) -> Any:
+        """That of the best candidate."""
+        return self.candidates.confidence
 
 
 def propose(
@@ -61,7 +65,7 @@ def propose(
         return about(clicked, None)
     near = about(clicked, Search(search.degrees, min(search.mm, _ABOUT_CLICKS)))
     # With no click to spare, a bad one cannot be told from the others.
-    is_lost = (near.candidates.confidence < 1) & library(is_brief).logical_not(is_brief)
+    is_lost = (near.confidence < 1) & library(is_brief).logical_not(is_brief)
     return choose(is_lost, lambda: _better(near, about(start, search)), lambda: near)
 
 
@@ -87,7 +91,7 @@ def _about(
         raise ValueError("search=None refines a starting pose, so it needs one")
     limits, is_near = limits_of(xrays), np.bool_(search is None)
     if limits is not None and (limits > _NEARLY_EXACT).any():
-        search = widened(search or _NEAR, limits)
+        search = widened(search or NEAR, limits)
         if len(xrays) > 1:
             ranges = search, range_between(limits)
             candidates, poses = find_in_each(
@@ -98,6 +102,15 @@ def _about(
         assert start is not None
         return unsearched(values_at(start, xrays), start, ALL_LEVELS)
     candidates = find(volume, xrays, region, start, search, is_brief, is_near)
+    if start is None and len(xrays) == 1 and volume.depths is None:
+        usual, is_thorough = candidates, library(is_brief).logical_not(is_brief)
+        candidates = choose(
+            (usual.confidence < 1) & is_thorough & ~has_small_core(region),
+            lambda: _better(
+                usual, find(volume, xrays, region, None, search, np.True_, is_near, np.True_)
+            ),
+            lambda: usual,
+        )
     levels = FROM_COARSE if refines(xrays) else ONLY_FINEST
     return Proposal(values_at(best_of(candidates), xrays), levels, candidates)
 
@@ -106,9 +119,8 @@ def _placements(poses: Pose) -> Placements:
     return Placements(poses, jnp.asarray(np.zeros(len(poses.matrix), np.float32)))
 
 
-def _better(one: Proposal, other: Proposal) -> Proposal:
-    is_better = other.candidates.confidence > one.candidates.confidence
-    return choose(is_better, lambda: other, lambda: one)
+def _better[Found: (Proposal, Candidates)](one: Found, other: Found) -> Found:
+    return choose(other.confidence > one.confidence, lambda: other, lambda: one)
 
 
 _start_from = stage(start_from)

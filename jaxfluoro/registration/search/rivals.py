@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Integer
 
 from ...control import choose, repeat, select, take
 from ...geometry.checks import is_traced
-from ...geometry.linalg import affine, apply, matmul
+from ...geometry.linalg import matmul, reflection
 from ...geometry.pose import Pose
 from ...geometry.xray import Xray
 from ...projection.pyramid import Outline, VolumePyramid
@@ -37,6 +37,9 @@ from .survey import Survey
 _PROMISING = 0.6
 # A candidate goes on to the finest level if it has this share of the best one's score.
 _CLOSE_RIVAL = 0.72
+# Only perspective tells a body from its mirror image, and a small one shows little. So its mirror
+# image counts with this share of its loss.
+_SMALL_MIRROR = 0.8
 #: This is near enough to rank poses. The winner is solved to the end afterwards.
 RANKING_SOLVER = GaussNewton(tolerance=0.15)
 _NUMBERS = np.arange(KEPT, dtype=np.int32)
@@ -103,8 +106,7 @@ def _first_queue(
     # camera's handedness is wrong.
     best, beam = take(kept.poses, 0), survey.frames.axes[0, :, 2]
     middle = pivot(outline, survey.views.camera, best, region)
-    flip = jnp.eye(3, dtype=jnp.float32) - 2 * jnp.outer(beam, beam)
-    mirrored = Pose(matmul(affine(flip, middle - apply(flip, middle)), best.matrix))
+    mirrored = Pose(matmul(reflection(beam, middle), best.matrix))
     is_promising = jnp.roll(kept.losses, 1) < (effort == 0) * _PROMISING * kept.losses[0]
     poses, is_waiting = with_first(mirrored, kept.poses).matrix, is_promising | (_NUMBERS < 2)
     if start is not None:
@@ -127,7 +129,8 @@ def _advance(
     is_waiting = queue.is_waiting & (_NUMBERS != queue.number)
     best = distinct(take(entries, slice(1, None)), KEPT - 1, take(survey.frames, 0), region, APART)
     ranked = jax.tree.map(lambda one, rest: jnp.concatenate([one[:1], rest]), entries, best)
-    candidates = Candidates(*take(best, slice(CANDIDATES)), ranked.losses[0], survey.began_in_view)
+    mirrored = ranked.losses[0] * jnp.where(survey.is_small, _SMALL_MIRROR, 1)
+    candidates = Candidates(*take(best, slice(CANDIDATES)), mirrored, survey.began_in_view)
 
     scores = score_of(ranked.losses)
     is_close = ((scores > _CLOSE_RIVAL * scores[1]) & (_NUMBERS <= CANDIDATES)) | (_NUMBERS == 1)

@@ -18,6 +18,7 @@ from ...geometry.eager import library
 from ...geometry.pose import Pose
 from ...geometry.xray import Xray
 from ...projection.pyramid import VolumePyramid
+from ...stages import report
 from ..assess import BEYOND_DOUBT
 from ..candidates import Candidates
 from ..region import Region
@@ -25,6 +26,7 @@ from .hypotheses import Hypotheses, Search, about_start, everywhere
 from .ranking import Scored
 from .rivals import refine_rivals
 from .screening import BATCH, KEPT, screen
+from .spotting import SPOTTED
 from .starts import MOST_STARTS, add_starts
 from .survey import survey_of
 
@@ -51,19 +53,24 @@ def find(
     search: Search,
     is_brief: Bool[ArrayLike, ""],
     is_near: Any,
+    is_unusual: Any = np.False_,
 ) -> Candidates:
     """Search about `start`, or everywhere if there is none.
 
-    A brief search has one round a view. If the start `is_near`, round -1 only solves from there.
+    A brief search has one round a view. If the start `is_near`, a round before those only solves
+    from there. With one view and no start, a CT is taken to lie at a C-arm's usual distance from
+    the source, unless that `is_unusual`.
     """
-    survey = survey_of(volume.outline, xrays, region, start, search)
+    survey = survey_of(volume, xrays, region, start, search, is_unusual)
     hypotheses = everywhere() if start is None else about_start(search)
     spans, traced = _spans(hypotheses), is_traced(survey)
-
-    efforts = library(is_brief).where(is_brief, 1, len(spans))
+    xp = library(is_brief, survey)
+    efforts = xp.where(survey.is_small, np.sum(spans[:, 1] <= SPOTTED, dtype=np.int32), len(spans))
+    efforts = xp.where(is_brief, 1, efforts)
 
     def play(last: _Progress) -> tuple[_Progress, Candidates, Any]:
         effort, index = last.rounds // len(xrays), last.rounds % len(xrays)
+        report("searching", last.rounds, efforts * len(xrays))
         starts = choose(
             effort == 0,
             lambda: add_starts(
@@ -95,7 +102,7 @@ def _spans(hypotheses: Hypotheses) -> Integer[np.ndarray, "rounds 2"]:
     count = min(BATCH * max(2, round(batches)), MOST_STARTS)
     ends = [0, BATCH]
     while ends[-1] < count:
-        ends.append(count if 2 * _GROWTH * ends[-1] > count else _GROWTH * ends[-1])
+        ends.append(count if 1.3 * _GROWTH * ends[-1] > count else _GROWTH * ends[-1])
     return np.array([ends[:-1], ends[1:]], np.int32).T
 
 

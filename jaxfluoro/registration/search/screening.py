@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Integer
 
-from ...control import take
+from ...control import select, take
 from ...geometry.pose import Pose
 from ...projection.pyramid import VolumePyramid
 from ...stages import stage
@@ -43,15 +43,18 @@ def screen(
     kept: Scored,
 ) -> Scored:
     """The best of `kept` and of where a span of the starts of view `index` lead."""
-    # Each view is searched alone, since a wrong depth in one is a wrong place in another.
-    alone = jax.tree.map(lambda leaf: leaf[index][None], survey.views)
     begin, end = jnp.asarray(span)
-    found = _descend_all(
-        volume, survey, region, alone, survey.bases[index], take(starts, index), begin, end
-    )
-    if len(survey.views.image) > 1:
-        poses = distinct(found, KEPT, take(survey.frames, index), region, APART).poses
-        found = _descend_all(volume, survey, region, survey.views, survey.bases[-1], poses, 0, KEPT)
+    poses, count = take(starts, index), len(survey.views.image)
+    if count > 1:
+        # A CT first descends in one view alone, since a wrong depth in one is a wrong place in
+        # another. A small body's starts have their depth from the next view already.
+        alone = jax.tree.map(lambda leaf: leaf[index][None], survey.views)
+        last = jnp.where(survey.is_small, 0, end)
+        found = _descend_all(volume, survey, region, alone, survey.bases[index], poses, begin, last)
+        best = distinct(found, KEPT, take(survey.frames, index), region, APART).poses.matrix
+        best = Pose(poses.matrix.at[:KEPT].set(best))
+        poses, begin, end = select(survey.is_small, (poses, begin, end), (best, 0, KEPT))
+    found = _descend_all(volume, survey, region, survey.views, survey.bases[-1], poses, begin, end)
     both = jax.tree.map(lambda *parts: jnp.concatenate(parts), found, kept)
     return distinct(both, KEPT, take(survey.frames, 0), region, APART)
 

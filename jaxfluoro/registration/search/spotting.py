@@ -1,0 +1,223 @@
+"""Starting poses for a small body, such as one bone or an implant.
+
+The body's DRR along each direction is a small template, which is looked for at every place and roll
+in the X-ray. With a second view, each find then slides along its ray until that view shows it too.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Integer
+
+from ...control import take
+from ...geometry.camera import Camera
+from ...geometry.linalg import affine, apply, dot, length, matmul, product, unit
+from ...geometry.pose import Pose
+from ...geometry.rotation import matrix_from_vector
+from ...projection.pyramid import VolumePyramid
+from ...similarity import rings
+from ...stages import stage
+from ..beam_frame import BeamFrame
+from ..region import Region
+from ..unknowns import Projector
+from ..views import View
+from .correlate import features, sampled, turn_towards
+from .hypotheses import Hypotheses
+from .ranking import Scored, distinct
+from .survey import Survey
+
+#: The starts that a view gives a small body.
+SPOTTED = 128
+# The side in pixels of the plane on which the X-ray is searched. It bounds the time.
+_PLANE = 192
+# Directions are tried this many at a time.
+_CHUNK = 52
+# Starts that are nearer than this share of the body's size count as one.
+_APART = 0.11
+# How many pixels a find slides along its ray.
+_SLIDES = np.arange(-40, 41, dtype=np.float32)
+_Z = np.array([0, 0, 1], np.float32)
+
+
+class Range(NamedTuple):
+    """Where the body may be in one view.
+
+    Attributes:
+        turns: Rotations from the volume's axes to the beam's, one for each direction.
+        count: How many of them are used.
+        anchor: The point of the volume in the middle of its templates.
+        depths: The mm from the source that are tried,
+        depth_count: and how many of them.
+        reach: The mm by which the anchor may lie beside the beam's middle, or from those depths.
+    """
+
+    turns: Float[Array, "directions 3 3"]
+    count: Integer[ArrayLike, ""]
+    anchor: Float[Array, "3"]
+    depths: Float[Array, " depths"]
+    depth_count: Integer[ArrayLike, ""]
+    reach: Float[ArrayLike, ""]
+
+
+@stage
+def spot(
+    volume: VolumePyramid,
+    survey: Survey,
+    region: Region,
+    hypotheses: Hypotheses,
+    within: Range,
+    index: Integer[ArrayLike, ""],
+) -> Pose:
+    """The `SPOTTED` best starts that view `index` gives, best first."""
+    view, frame = take((survey.views, survey.frames), index)
+    turns = jnp.resize(within.turns, (-(-len(within.turns) // _CHUNK), _CHUNK, 3, 3))
+    # A long bone's templates show only a part of it, which leaves more pixels across.
+    usual = jnp.sqrt(region.core * region.radius) / (rings.RADIUS - 1)
+
+    def add_depth(number: Any, best: Float[Array, "chunks rolls chunk 4"]) -> Array:
+        depth = within.depths[number]
+        plane = _plane_of(view, frame, depth, usual)
+        found = _correlate(volume, plane, turns, within)
+        return jnp.where(found[..., :1] > best[..., :1], found, best)
+
+    nothing = jnp.full((len(turns), len(rings.ROLLS), _CHUNK, 4), -1, jnp.float32)
+    best = jax.lax.fori_loop(jnp.int32(0), within.depth_count, add_depth, nothing)
+    best, turns = best.swapaxes(0, 1).reshape(len(rings.ROLLS), -1, 4), turns.reshape(-1, 3, 3)
+    is_tried = np.arange(len(turns), dtype=np.int32) < within.count
+    is_tried &= np.abs(rings.ROLLS)[:, None] <= hypotheses.most_turn + 0.05
+    scores, order = jax.lax.top_k(jnp.where(is_tried, best[..., 0], -1).ravel(), 16 * SPOTTED)
+
+    def pose_of(number: Integer[Array, ""]) -> Pose:
+        roll, direction = jnp.divmod(number, len(turns))
+        place = best[roll, direction, 1:]
+        spin = matmul(
+            turn_towards(unit(place)), matrix_from_vector(jnp.asarray(rings.ROLLS)[roll] * _Z)
+        )
+        turn = matmul(frame.axes, matmul(spin, turns[direction]))
+        return Pose(
+            affine(turn, frame.source + apply(frame.axes, place) - apply(turn, within.anchor))
+        )
+
+    found = distinct(Scored(jax.vmap(pose_of)(order), -scores), SPOTTED, frame, region, _APART)
+    if len(survey.views.image) == 1:
+        return found.poses
+    other, beside = take((survey.views, survey.frames), (index + 1) % len(survey.views.image))
+    plane = _plane_of(other, beside, beside.distance, usual)
+    poses, gains = jax.vmap(lambda pose: _slide(volume, plane, frame, within, pose))(found.poses)
+    return take(poses, jnp.argsort(found.losses - gains))
+
+
+class _Plane(NamedTuple):
+    """An X-ray's features on square pixels across the beam, with a margin for the templates.
+
+    Attributes:
+        features: [_PLANE, _PLANE].
+        is_seen: Which pixels lie in the X-ray's field.
+        camera: Theirs.
+        frame: The beam's, at the depth where the body is looked for.
+        pixel: Their mm at that depth.
+    """
+
+    features: Float[Array, "side side"]
+    is_seen: Any
+    camera: Camera
+    frame: BeamFrame
+    pixel: Float[Array, ""]
+
+
+def _plane_of(view: View, frame: BeamFrame, depth: Any, pixel: Float[Array, ""]) -> _Plane:
+    width = frame.width * depth / frame.distance
+    pixel = jnp.maximum(pixel, 1.1 * width / (_PLANE - rings.SIDE))
+    frame = frame._replace(distance=depth, width=width)
+    intrinsics = jnp.diag(jnp.stack([depth / pixel, depth / pixel, 1])).at[:2, 2].set(_PLANE / 2)
+    linear = matmul(intrinsics, frame.axes.T)
+    camera = Camera(affine(linear, -apply(linear, frame.source))[:3], (_PLANE, _PLANE))
+    down, across = np.indices((_PLANE, _PLANE), np.float32) - _PLANE / 2
+    points = frame.anchor + apply(frame.axes[:, :2], jnp.stack([across, down], -1) * pixel)
+    image, weight = sampled(view, points, 0.4 * pixel / view.camera.pixel_size(frame.anchor))
+    return _Plane(features(image, weight), weight > 0, camera, frame, pixel)
+
+
+def _template(
+    volume: VolumePyramid, plane: _Plane, pose: Pose, anchor: Float[Array, "3"]
+) -> Float[Array, "side side"]:
+    """The features of the body's DRR about its anchor."""
+    corner = plane.camera.project(pose.apply(anchor))[::-1] - rings.RADIUS
+    camera = plane.camera.crop(corner, (rings.SIDE, rings.SIDE))
+    drr = Projector.of(volume, camera, plane.pixel)(pose)
+    # Strong edges stand out from the X-ray's clutter, so they count more.
+    return features(drr, jnp.ones_like(drr), 0.25)
+
+
+def _correlate(
+    volume: VolumePyramid, plane: _Plane, turns: Float[Array, "chunks chunk 3 3"], within: Range
+) -> Float[Array, "chunks rolls chunk 4"]:
+    """For each direction and roll, the best correlation and the anchor's place in the beam."""
+    frame, chunks = plane.frame, -(-jnp.asarray(within.count) // _CHUNK)
+
+    def add_templates(chunk: Any, templates: Array) -> Array:
+        def one(turn: Float[Array, "3 3"]) -> Float[Array, "side side"]:
+            turn = matmul(frame.axes, turn)
+            pose = Pose(affine(turn, frame.anchor - apply(turn, within.anchor)))
+            return _template(volume, plane, pose, within.anchor)
+
+        found = rings.harmonics(jax.vmap(one)(turns[chunk]))
+        return templates.at[chunk].set(found / (length(found.reshape(-1, _CHUNK).T) + 1e-20))
+
+    shape = jax.eval_shape(rings.harmonics, plane.features[None, : rings.SIDE, : rings.SIDE]).shape
+    templates = jnp.zeros((len(turns), *shape[:2], _CHUNK), jnp.float32)
+    templates = jax.lax.fori_loop(jnp.int32(0), chunks, add_templates, templates)
+
+    offsets = np.abs(np.arange(_PLANE, dtype=np.float32) - _PLANE / 2)
+    is_near = offsets <= jnp.minimum(within.reach / plane.pixel + 1, _PLANE / 2 - rings.RADIUS - 1)
+    is_allowed = plane.is_seen & is_near[:, None] & is_near
+    lines = jnp.stack([is_allowed.any(1), is_allowed.any(0)])
+    size = np.array(rings.BLOCK, np.int32)
+    low = lines.argmax(1).astype(jnp.int32)
+    blocks = -((low + lines[:, ::-1].argmax(1).astype(jnp.int32) - _PLANE) // size) * lines.any()
+    image, is_allowed = (jnp.pad(a, (0, size.max())) for a in (plane.features, is_allowed))
+
+    def add_block(number: Any, best: Array) -> Array:
+        corner = low + size * jnp.stack(jnp.divmod(number, blocks[1]))
+        block = rings.block_at(image, corner - rings.RADIUS)
+        is_here = jax.lax.dynamic_slice(is_allowed, corner, rings.BLOCK).ravel()
+
+        def add_chunk(chunk: Any, best: Array) -> Array:
+            scores, places = rings.best_places(block, templates[chunk], is_here)
+            row, column = jnp.divmod(places, size[1])
+            new = jnp.stack([scores, corner[1] + column, corner[0] + row]).astype(jnp.float32)
+            return best.at[chunk].set(jnp.where(scores > best[chunk, 0], new, best[chunk]))
+
+        return jax.lax.fori_loop(jnp.int32(0), chunks, add_chunk, best)
+
+    nothing = jnp.full((len(turns), 3, len(rings.ROLLS), _CHUNK), -1, jnp.float32)
+    best = jnp.moveaxis(jax.lax.fori_loop(jnp.int32(0), blocks.prod(), add_block, nothing), 1, -1)
+    across = (best[..., 1:] - _PLANE / 2) * plane.pixel
+    return jnp.concatenate([best[..., :1], across, frame.distance + 0 * best[..., :1]], -1)
+
+
+def _slide(
+    volume: VolumePyramid, plane: _Plane, first: BeamFrame, within: Range, pose: Pose
+) -> tuple[Pose, Float[Array, ""]]:
+    """The pose along the first view's ray that another's plane fits best, and its correlation."""
+    point = pose.apply(within.anchor)
+    shifts = _SLIDES[:, None] * plane.pixel * unit(point - first.source)
+    template = _template(volume, plane, pose, within.anchor).ravel()
+    corners = jnp.round(plane.camera.project(point + shifts)[:, ::-1]).astype(jnp.int32)
+    patches = jax.vmap(
+        lambda corner: jax.lax.dynamic_slice(
+            plane.features,
+            corner - rings.RADIUS,
+            (rings.SIDE, rings.SIDE),
+            allow_negative_indices=False,
+        )
+    )(corners)
+    scores = product(patches.reshape(len(shifts), -1), template) / (length(template) + 1e-20)
+    is_allowed = plane.is_seen[*corners.clip(0, _PLANE - 1).T]
+    is_allowed &= (
+        jnp.abs(dot(point + shifts - first.anchor, first.axes[:, 2])) <= within.reach + plane.pixel
+    )
+    scores = jnp.where(is_allowed, scores, 0) - 1e-4 * np.abs(_SLIDES)
+    return Pose(pose.matrix.at[:3, 3].add(shifts[scores.argmax()])), scores.max()

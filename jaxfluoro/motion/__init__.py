@@ -1,0 +1,1 @@
+"""What follows from the poses of several bodies: a warped CT, smooth runs and joint angles."""

@@ -13,14 +13,13 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ..devices import spread
+from ..io.csv_cells import from_cell, to_cell
 from ..io.files import PathLike, naming, replacing
 
 type Row = dict[str, Any]
 
 #: The first and the last column. The last holds a checksum of this many characters.
 KEY, CHECK, CHECK_LENGTH = "name", "inputs", 17
-# A spreadsheet would run text that starts with one of these, so it is written after a quote mark.
-_ACTIVE = ("=", "+", "-", "@", "\t", "'")
 
 
 class Table:
@@ -51,13 +50,13 @@ class Table:
         columns = self.columns or list(rows[0])
         lines += [[row[column] for column in columns] for row in rows]
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(map(_cell, line) for line in lines)
+        csv.writer(text, lineterminator="\n").writerows(map(to_cell, line) for line in lines)
         added = b"\n" * self._is_open + text.getvalue().encode()
         if self._is_mine:
             self._write(added)
         self.columns, self._whole, self._is_open = columns, self._whole + len(added), False
         for line in lines[-len(rows) :]:
-            row = _row(self.columns, [_cell(value) for value in line])
+            row = _row(self.columns, [to_cell(value) for value in line])
             self.rows[row[KEY]] = row
 
     def _write(self, added: bytes) -> None:
@@ -99,26 +98,9 @@ def _parse(stored: bytes) -> tuple[int, list[str], list[Row]]:
     return whole, columns, rows
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, str):
-        return "'" + value if value.startswith(_ACTIVE) or _value(value) != value else value
-    return "" if value is None else f"{value:.9g}" if isinstance(value, float) else str(value)
-
-
 def _row(columns: list[str], cells: list[str]) -> Row:
-    row = dict(zip(columns, map(_value, cells), strict=True))
+    row = dict(zip(columns, map(from_cell, cells), strict=True))
     return row | {KEY: cells[0].removeprefix("'")}
-
-
-def _value(cell: str) -> Any:
-    if cell.startswith("'"):
-        return cell[1:]
-    for kind in (int, float):
-        try:
-            return kind(cell)
-        except ValueError:
-            pass
-    return {"": None, "true": True, "false": False}.get(cell.lower(), cell)
 
 
 def _from_first(stored: bytes, mesh: Mesh) -> bytes:

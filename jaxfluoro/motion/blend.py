@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Integer, Shaped
+from jaxtyping import Array, Bool, Float, Integer, Shaped
 
 from ..geometry.linalg import length
 from .distances import Bone, distance_to
@@ -36,6 +36,7 @@ class Posture(NamedTuple):
         bones: Their maps.
         ct_from_grid: For each bone, from the warped volume's indices to the CT's.
         corner: The CT's indices of the warped volume's first voxel, where nothing moves.
+        holds_rest: Whether tissue that is far from the bones stays where it is on the grid.
     """
 
     labels: Integer[Array, "i j k"]
@@ -44,14 +45,13 @@ class Posture(NamedTuple):
     bones: Bone
     ct_from_grid: Float[Array, "bones 3 4"]
     corner: Float[Array, "3"]
+    holds_rest: Bool[Array, ""]
 
 
 def map_planes(
     function: Callable[[Array, list[Array]], Any],
     posture: Posture,
     shape: tuple[int, ...],
-    *,
-    holds_rest: bool,
     step: int = 1,
 ) -> Any:
     """Stack `function(i, sources)` over the planes of a grid, holding one plane at a time.
@@ -63,7 +63,7 @@ def map_planes(
         np.arange(0, size + stride, stride, np.float32)
         for size, stride in zip(shape, strides, strict=True)
     ]
-    at_nodes = jax.checkpoint(lambda i: _blend(posture, [i, *np.ix_(*nodes[1:])], holds_rest))
+    at_nodes = jax.checkpoint(lambda i: _blend(posture, [i, *np.ix_(*nodes[1:])]))
     offsets, nearest, clearance = jax.lax.map(at_nodes, nodes[0])
     j, k = (np.arange(0, size, step, np.int32) for size in shape[1:])
     cell = length(np.array(strides, np.float32) * posture.spacing)
@@ -93,7 +93,7 @@ def nearest_voxel(values: Shaped[Array, "i j k"], voxels: list[Array]) -> Array:
     return values.at[index].get(mode="fill", fill_value=0, wrap_negative_indices=False)
 
 
-def _blend(posture: Posture, voxels: list[Any], holds_rest: bool) -> tuple[Array, Array, Array]:
+def _blend(posture: Posture, voxels: list[Any]) -> tuple[Array, Array, Array]:
     """For a plane of nodes: the offsets, the second and the first nearest bone, the least mm."""
     still = [index + corner for index, corner in zip(voxels, posture.corner, strict=True)]
 
@@ -112,9 +112,9 @@ def _blend(posture: Posture, voxels: list[Any], holds_rest: bool) -> tuple[Array
     numbers = np.arange(len(distances))[:, None, None]
     second = jnp.where(numbers == first, np.inf, distances).argmin(0)
     clearance = distances.min()
-    if holds_rest:
-        to_rest = jnp.maximum((_YIELD + 2 * travels - distances).max(0), 1e-4)
-        distances = jnp.concatenate([distances, to_rest[None]])
+    # The rest is one more body, which proposes no offset.
+    to_rest = jnp.maximum((_YIELD + 2 * travels - distances).max(0), 1e-4)
+    distances = jnp.concatenate([distances, jnp.where(posture.holds_rest, to_rest, 1e9)[None]])
     nearness = distances.min(0) / distances - _CUTOFF
     weights = jnp.where(nearness > 0, jnp.maximum(nearness, 1e-9) ** _POWER, 0)
     offset = (weights[: len(offsets), None] * offsets).sum(0) / weights.sum(0)

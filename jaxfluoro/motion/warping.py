@@ -63,7 +63,7 @@ def warp(
     volume = volume.volume if isinstance(volume, Prepared) else volume
     posture, grid, _, shape = _placed(volume, poses, rest, margin)
     air = -1000.0 if volume.unit == "hu" else 0.0
-    values, labels = _resample(volume.values, air, posture, shape, rest is not None)
+    values, labels = _resample(volume.values, air, posture, shape)
     # The constructors would read every voxel again, to check it.
     return eqx.tree_at(
         lambda old: (old.values, old.world_from_voxel, old.labels),
@@ -88,7 +88,7 @@ def displacement_field(
         raise ValueError(f"step must be a whole number of voxels, at least 1, not {step}")
     volume = volume.volume if isinstance(volume, Prepared) else volume
     posture, grid, base, shape = _placed(volume, poses, rest, margin)
-    values = _displacements(volume.world_from_voxel, grid, posture, shape, rest is not None, step)
+    values = _displacements(volume.world_from_voxel, grid, posture, shape, step)
     return DisplacementField(values, grid * np.array([step, step, step, 1], np.float32), base)
 
 
@@ -102,8 +102,8 @@ def _placed(
         raise ValueError(f"margin is a share of the volume's sides, from 0 to 2, not {margin}")
     keys = np.array(sorted(poses), np.int32)
     matrices = jnp.stack([_matrix(poses[key]) for key in sorted(poses)])
-    held = None if rest is None else _matrix(rest)
-    posture, base, ends = _posture(volume, keys, matrices, held)
+    held = matrices[0] if rest is None else _matrix(rest)
+    posture, base, ends = _posture(volume, keys, matrices, held, rest is not None)
     size = np.array(volume.shape)
     pads = np.array([math.ceil(margin * side) for side in volume.shape])
     if not is_traced(ends):
@@ -131,14 +131,18 @@ def _matrix(pose: Pose | Result) -> Float[Array, "4 4"]:
 
 @jax.jit
 def _posture(
-    volume: Volume, keys: Integer[Array, " n"], matrices: Float[Array, "n 4 4"], rest: Array | None
+    volume: Volume,
+    keys: Integer[Array, " n"],
+    matrices: Float[Array, "n 4 4"],
+    rest: Array,
+    holds_rest: Array,
 ) -> tuple[Posture, Pose, Float[Array, "2 3"]]:
     """The posture on the CT's own grid, the base pose, and the indices that the bones span."""
     grid, spacing = jax.lax.stop_gradient((volume.world_from_voxel, volume.spacing))
     labels = volume.label_at_voxels()
     bones = jax.lax.map(lambda key: map_bone(labels, key, spacing), keys)
     centers = transform(grid, (bones.low + bones.high) / 2)
-    base = _mean(Pose(matrices), centers) if rest is None else Pose(rest)
+    base = Pose(jnp.where(holds_rest, rest, _mean(Pose(matrices), centers).matrix))
 
     def forward(matrix: Float[Array, "4 4"]) -> Float[Array, "4 4"]:
         own = volume.world_from_voxel
@@ -147,7 +151,7 @@ def _posture(
     moves = jax.vmap(forward)(matrices)
     ends = jax.lax.map(lambda one: reach_along(*one), (bones, jax.lax.stop_gradient(moves[:, :3])))
     backward = jax.vmap(invert_affine)(moves)[:, :3]
-    posture = Posture(labels, spacing, keys, bones, backward, jnp.zeros(3, np.float32))
+    posture = Posture(labels, spacing, keys, bones, backward, jnp.zeros(3, np.float32), holds_rest)
     return posture, base, jnp.stack([ends[:, 0].min(0), ends[:, 1].max(0)])
 
 
@@ -172,24 +176,24 @@ def _slid(
     return posture, matmul(base.matrix, matmul(grid, slide))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 3, 4))
+@functools.partial(jax.jit, static_argnums=(1, 3))
 def _resample(
-    values: Array, air: float, posture: Posture, shape: tuple[int, ...], holds_rest: bool
+    values: Array, air: float, posture: Posture, shape: tuple[int, ...]
 ) -> tuple[Array, Array]:
     def plane(_: Array, sources: list[Array]) -> tuple[Array, Array]:
         found = jax.scipy.ndimage.map_coordinates(values, sources, order=1, cval=air)
         return found, nearest_voxel(posture.labels, sources)
 
-    return map_planes(plane, posture, shape, holds_rest=holds_rest)
+    return map_planes(plane, posture, shape)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+@functools.partial(jax.jit, static_argnums=(3, 4))
 def _displacements(
-    ct: Array, grid: Array, posture: Posture, shape: tuple[int, ...], holds_rest: bool, step: int
+    ct: Array, grid: Array, posture: Posture, shape: tuple[int, ...], step: int
 ) -> Array:
     def plane(i: Array, sources: list[Array]) -> Array:
         j, k = step * jnp.indices(sources[0].shape, np.float32)
         voxels = jnp.stack([jnp.full_like(j, i), j, k], -1)
         return transform(ct, jnp.stack(sources, -1)) - transform(grid, voxels)
 
-    return map_planes(plane, posture, shape, holds_rest=holds_rest, step=step)
+    return map_planes(plane, posture, shape, step=step)

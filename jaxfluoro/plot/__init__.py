@@ -2,6 +2,7 @@
 
 from .history import convergence
 from .images import drr, overlay, xray
+from .joints import kinematics
 from .movie import animation
 from .plans import plan
 from .segmentation import path, signature, tissues
@@ -11,6 +12,7 @@ __all__ = [
     "animation",
     "convergence",
     "drr",
+    "kinematics",
     "overlay",
     "path",
     "plan",

@@ -48,7 +48,8 @@ def test_noise_falls_and_failed_frames_are_bridged():
     assert 0.5 < rms(errors / variances(found) ** 0.5) < 1.1
     assert np.median(variances(found) / DEVIATIONS**2) < 0.6
     np.testing.assert_array_equal(found.status, raw.status)
-    np.testing.assert_array_equal(np.asarray(found.view_covariances)[:, 0], found.covariance)
+    views = np.asarray(found.view_covariances)
+    np.testing.assert_allclose(views[:, 0], found.covariance, rtol=1e-5, atol=1e-10)
 
 
 def test_a_pivot_that_wanders_changes_nothing():

@@ -26,7 +26,7 @@ def points_of(grid, shape):
 
 @functools.cache
 def hip():
-    """On the spine's grid: a femur (2) whose head lies 6 mm from its socket (3), and another (4)."""
+    """On the spine's grid: a femur (2) with its head 6 mm from a socket (3), and another (4)."""
     points = points_of(spine().world_from_voxel, spine().shape) - HEAD
     radius, (x, y, z) = np.linalg.norm(points, axis=-1), np.moveaxis(points, -1, 0)
     femur = (radius < 22) | ((np.hypot(x, y) < 12) & (z < 0))
@@ -105,7 +105,7 @@ def test_the_gradient_under_jit_matches_differences():
     assert found == pytest.approx((change**2).sum(), rel=0.03)
 
 
-@pytest.mark.parametrize("suffix", [".nrrd", ".NII", ".h5"])
+@pytest.mark.parametrize("suffix", [".nrrd", ".NII.gz", ".h5"])
 def test_itk_resamples_as_warp_does(tmp_path, suffix):
     ct, path = spine(), tmp_path / f"field{suffix}"
     whole, part = displacement_field(ct, bent()), np.s_[:, :, :40]
@@ -133,7 +133,7 @@ def test_mistakes_are_named(tmp_path):
     pose = turned((0, 0, 0))
     for poses, words in [
         ({}, "one or more labels"),
-        ({"femur": pose}, "one or more labels"),
+        ({0: pose}, "one or more labels"),
         ({2: pose, 3: pose, 77: pose}, r"labels \[77\]"),
         (swung((0, 0, 0)) | {2: turned((0, 0, 0), (1e5, 1e5, 1e5))}, "past the limit"),
     ]:

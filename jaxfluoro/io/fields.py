@@ -7,10 +7,9 @@ import numpy as np
 
 from ..motion.warping import DisplacementField
 from .files import PathLike, replacing
+from .space import LPS_FROM_RAS
 
 _SUFFIXES = (".nrrd", ".nii", ".nii.gz", ".h5")
-# NIfTI's code for displacements. With it, ITK stores the vectors in RAS, as the standard asks.
-_DISPLACEMENTS = "1006"
 
 
 def write_field(path: PathLike, field: DisplacementField) -> None:
@@ -27,9 +26,8 @@ def write_field(path: PathLike, field: DisplacementField) -> None:
     if not isinstance(field, DisplacementField) or field.values.ndim != 4:
         raise TypeError("give one field, from displacement_field")
     values, grid = np.asarray(field.values), np.asarray(field.world_from_voxel, float)
-    axes = grid[:3, :3] / np.linalg.norm(grid[:3, :3], axis=0)
-    if name.endswith((".nii", ".nii.gz")) and np.abs(axes.T @ axes - np.eye(3)).max() > 1e-4:
-        raise ValueError(f"{path}: ITK keeps no sheared grid in NIfTI; write .nrrd or .h5")
+    if name.endswith((".nii", ".nii.gz")):
+        return _write_nifti(path, values, grid)
     with replacing(path) as scratch:
         # ITK chooses the format by a suffix in lower case, and misses a write that is cut short.
         written = scratch.with_name(name)
@@ -45,6 +43,23 @@ def write_field(path: PathLike, field: DisplacementField) -> None:
         written.replace(scratch)
 
 
+def _write_nifti(path: PathLike, values: np.ndarray, grid: np.ndarray) -> None:
+    """As the standard's displacements, which are in RAS. SimpleITK reads those but writes none."""
+    from nibabel.nifti1 import Nifti1Image
+
+    axes = grid[:3, :3] / np.linalg.norm(grid[:3, :3], axis=0)
+    if np.abs(axes.T @ axes - np.eye(3)).max() > 1e-4:
+        raise ValueError(f"{path}: ITK takes no sheared grid from NIfTI; write .nrrd or .h5")
+    in_ras = values[:, :, :, None] * LPS_FROM_RAS.diagonal()[:3].astype(np.float32)
+    image: Any = Nifti1Image(in_ras, LPS_FROM_RAS @ grid)
+    image.set_sform(image.affine, "scanner")
+    image.set_qform(image.affine, "scanner", update_affine=False)
+    image.header.set_xyzt_units("mm")
+    image.header.set_intent("displacement vector")
+    with replacing(path) as scratch:
+        image.to_filename(scratch)
+
+
 def _image(values: np.ndarray, grid: np.ndarray) -> Any:
     """The ITK image of vectors [k, j, i, 3]."""
     import SimpleITK as sitk
@@ -53,7 +68,6 @@ def _image(values: np.ndarray, grid: np.ndarray) -> Any:
     image.SetSpacing(spacing.tolist())
     image.SetDirection((grid[:3, :3] / spacing).ravel().tolist())
     image.SetOrigin(grid[:3, 3].tolist())
-    image.SetMetaData("intent_code", _DISPLACEMENTS)
     return image
 
 

@@ -23,7 +23,10 @@ _CUTOFF = 0.1
 # Weights fall with this power of the distance. A higher one is more local, and folds sooner.
 _POWER = 1.3
 # Tissue that is held at rest yields within this many mm of a bone, plus twice the bone's travel.
-_YIELD = 20.0
+_YIELD = 50.0
+
+# For a plane of voxels: the CT's three indices, and the label.
+type _Shown = tuple[list[Array], Array]
 
 
 class Posture(NamedTuple):
@@ -49,12 +52,12 @@ class Posture(NamedTuple):
 
 
 def map_planes(
-    function: Callable[[Array, list[Array]], Any],
+    function: Callable[[Array, list[Array], Array], Any],
     posture: Posture,
     shape: tuple[int, ...],
     step: int = 1,
 ) -> Any:
-    """Stack `function(i, sources)` over the planes of a grid, holding one plane at a time.
+    """Stack `function(i, sources, labels)` over the planes of a grid, holding one plane at a time.
 
     `sources` are the CT's three indices [j, k] for every `step`-th voxel of plane `i`.
     """
@@ -78,16 +81,18 @@ def map_planes(
         blended = [voxels[axis] + posture.corner[axis] + offset[axis] for axis in range(3)]
         node = [(index + s // 2) // s for index, s in zip((i, j, k), strides, strict=True)]
 
-        def in_bones() -> list[Array]:
-            second, first = nearest[node[0]][:, node[1]][:, :, node[2]]
-            return _rigid(posture, first, voxels, _rigid(posture, second, voxels, blended))
+        tissue = blended, _nearest_voxel(posture.labels, blended)
 
-        return function(i, jax.lax.cond(clearance[node[0]] < margin, in_bones, lambda: blended))
+        def with_bones() -> _Shown:
+            second, first = nearest[node[0]][:, node[1]][:, :, node[2]]
+            return _with_bone(posture, first, voxels, _with_bone(posture, second, voxels, tissue))
+
+        return function(i, *jax.lax.cond(clearance[node[0]] < margin, with_bones, lambda: tissue))
 
     return jax.lax.map(plane, np.arange(0, shape[0], step, np.int32))
 
 
-def nearest_voxel(values: Shaped[Array, "i j k"], voxels: list[Array]) -> Array:
+def _nearest_voxel(values: Shaped[Array, "i j k"], voxels: list[Array]) -> Array:
     """The value of the voxel in which each point lies, and 0 outside the grid."""
     index = tuple(jnp.floor(index + 0.5).astype(np.int32) for index in voxels)
     return values.at[index].get(mode="fill", fill_value=0, wrap_negative_indices=False)
@@ -121,12 +126,13 @@ def _blend(posture: Posture, voxels: list[Any]) -> tuple[Array, Array, Array]:
     return offset, jnp.stack([second, first]).astype(np.int16), clearance
 
 
-def _rigid(posture: Posture, bone: Array, voxels: list[Any], others: list[Array]) -> list[Array]:
-    """The sources that each voxel's `bone` gives, where the voxel lies in it; else `others`."""
+def _with_bone(posture: Posture, bone: Array, voxels: list[Any], shown: _Shown) -> _Shown:
+    """What voxels show once each one's `bone` is in place. Blended voxels lose its label."""
     matrix = [[column[bone] for column in row.T] for row in posture.ct_from_grid.swapaxes(0, 1)]
-    source = _mapped(matrix, voxels)
-    inside = nearest_voxel(posture.labels, source) == posture.keys[bone]
-    return [jnp.where(inside, *pair) for pair in zip(source, others, strict=True)]
+    source, key, (others, labels) = _mapped(matrix, voxels), posture.keys[bone], shown
+    found = _nearest_voxel(posture.labels, source)
+    sources = [jnp.where(found == key, *pair) for pair in zip(source, others, strict=True)]
+    return sources, jnp.where(found == key, found, jnp.where(labels == key, 0, labels))
 
 
 def _mapped(matrix: Any, voxels: list[Any]) -> list[Array]:

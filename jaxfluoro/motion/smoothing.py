@@ -99,8 +99,7 @@ def _smooth(run: Result, intervals: Float[Array, " steps"], noise: Float[Array, 
     unit = intervals.mean()
     steps, intervals = apply(to_axes, steps), intervals / unit
     precisions = jnp.where(ok[:, None], jax.lax.rsqrt((roots**2).sum(2)), 0)
-    fit = jax.vmap(_fit, (1, None, 1), (0, 1))
-    shares, stiffness = fit(*jax.lax.stop_gradient((steps, intervals, precisions)))
+    shares, stiffness = _fit(*jax.lax.stop_gradient((steps, intervals, precisions)))
     deviations = jnp.repeat(noise * np.array([np.pi / 180, 1], np.float32), 3) * unit**1.5
     given = jnp.linalg.qr(from_axes / jnp.where(deviations > 0, deviations, 1)[:, None], mode="r")
     accelerations = jnp.where(noise[0] > 0, given, stiffness[..., None] * np.eye(6, dtype="f4"))
@@ -129,28 +128,37 @@ def _smooth(run: Result, intervals: Float[Array, " steps"], noise: Float[Array, 
 
 
 def _fit(
-    steps: Float[Array, " steps"], intervals: Float[Array, " steps"], weights: Array
-) -> tuple[Float[Array, ""], Float[Array, " steps"]]:
-    """Along one axis: the jitter's share of the variance, and each step's acceleration weight."""
-    freedom = (weights > 0).sum() - 2
+    steps: Float[Array, "steps 6"], intervals: Float[Array, " steps"], weights: Array
+) -> tuple[Float[Array, "6"], Float[Array, "steps 6"]]:
+    """Each axis's share of jitter, and each step's acceleration weights.
 
-    def model(share: Any, variances: Array) -> Model:
-        each = weights * jax.lax.rsqrt(share), jax.lax.rsqrt(share * variances)
-        return Model(steps[:, None], intervals, *(part[:, None, None] for part in each))
+    The axes share a scale for each step's process noise, since an impact is sudden in all of them.
+    """
 
     def improve(scales: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        terms = jax.vmap(lambda ratio: likelihood_terms(model(np.float32(1), ratio * scales)))
-        determinants, squares = terms(_RATIOS)
-        losses = determinants[:, None] + squares[:, None] / _SHARES + freedom * np.log(_SHARES)
-        losses = jnp.where(jnp.isnan(losses), np.inf, losses)
-        least = (losses.min(0) <= losses.min() + _BOUND).argmax()
-        share, ratio = jnp.asarray(_SHARES)[least], jnp.asarray(_RATIOS)[losses[:, least].argmin()]
-        chosen = model(share, ratio * scales)
-        squared = smoothed(chosen, jnp.zeros((len(weights), 1, 0), np.float32)).accelerations[:, 0]
-        return (_FREEDOM + scales * squared) / (_FREEDOM + 2), (share, chosen.acceleration_weights)
+        each = jax.vmap(_fit_axis, (1, None, 1, None))
+        shares, stiffness, squares = each(steps, intervals, weights, scales)
+        return (_FREEDOM + scales * squares.sum(0)) / (_FREEDOM + 12), (shares, stiffness.T)
 
-    shares, stiffness = jax.lax.scan(improve, jnp.ones_like(steps), length=_ROUNDS)[1]
-    return shares[-1], stiffness[-1, :, 0, 0]
+    return take(jax.lax.scan(improve, jnp.ones_like(intervals), length=_ROUNDS)[1], -1)
+
+
+def _fit_axis(steps: Array, intervals: Array, weights: Array, scales: Array) -> tuple[Array, ...]:
+    """One axis's share, acceleration weights and squared accelerations, by marginal likelihood."""
+
+    def model(share: Any, ratio: Array) -> Model:
+        each = weights * jax.lax.rsqrt(share), jax.lax.rsqrt(share * ratio * scales)
+        return Model(steps[:, None], intervals, *(part[:, None, None] for part in each))
+
+    determinants, squares = jax.vmap(lambda ratio: likelihood_terms(model(1.0, ratio)))(_RATIOS)
+    freedom = (weights > 0).sum() - 2
+    losses = determinants[:, None] + squares[:, None] / _SHARES + freedom * np.log(_SHARES)
+    losses = jnp.where(jnp.isnan(losses), np.inf, losses)
+    least = (losses.min(0) <= losses.min() + _BOUND).argmax()
+    share = jnp.asarray(_SHARES)[least]
+    chosen = model(share, jnp.asarray(_RATIOS)[losses[:, least].argmin()])
+    found = smoothed(chosen, jnp.zeros((len(weights), 1, 0), np.float32))
+    return share, chosen.acceleration_weights[:, 0, 0], found.accelerations[:, 0]
 
 
 def _size(covariances: Float[Array, "... 6 6"]) -> Array:

@@ -17,7 +17,7 @@ from ..geometry.pose import Pose
 from ..geometry.volume import Labels, Volume, check_size
 from ..projection.prepared import Prepared
 from ..registration.result import Result
-from .blend import Posture, map_planes, nearest_voxel
+from .blend import Posture, map_planes
 from .distances import map_bone, reach_along
 
 _MARGIN = 1 / 16
@@ -55,7 +55,8 @@ def warp(
         poses: A pose or a result for each label that is to stay rigid. A result's status is
             not looked at. Bones that are not listed bend with the tissue.
         rest: Hold tissue that is far from the listed bones at this pose. By default it follows
-            them, the nearest most.
+            them, the nearest most, which is only a guess: to match X-rays away from the bones,
+            give the whole volume's result from `register`.
         margin: The grid is the volume's own, moved by `rest` or by the bones' mean pose, and
             longer at each end by this share. It slides to keep the bones. If that is not enough
             it grows, but not under jit, where shapes are fixed.
@@ -180,9 +181,8 @@ def _slid(
 def _resample(
     values: Array, air: float, posture: Posture, shape: tuple[int, ...]
 ) -> tuple[Array, Array]:
-    def plane(_: Array, sources: list[Array]) -> tuple[Array, Array]:
-        found = jax.scipy.ndimage.map_coordinates(values, sources, order=1, cval=air)
-        return found, nearest_voxel(posture.labels, sources)
+    def plane(_: Array, sources: list[Array], labels: Array) -> tuple[Array, Array]:
+        return jax.scipy.ndimage.map_coordinates(values, sources, order=1, cval=air), labels
 
     return map_planes(plane, posture, shape)
 
@@ -191,7 +191,7 @@ def _resample(
 def _displacements(
     ct: Array, grid: Array, posture: Posture, shape: tuple[int, ...], step: int
 ) -> Array:
-    def plane(i: Array, sources: list[Array]) -> Array:
+    def plane(i: Array, sources: list[Array], _: Array) -> Array:
         j, k = step * jnp.indices(sources[0].shape, np.float32)
         voxels = jnp.stack([jnp.full_like(j, i), j, k], -1)
         return transform(ct, jnp.stack(sources, -1)) - transform(grid, voxels)

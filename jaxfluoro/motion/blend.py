@@ -63,13 +63,13 @@ def map_planes(
     """
     strides = [-(-size // _CELLS) for size in shape]
     nodes = [
-        np.arange(0, size + stride, stride, np.float32)
+        np.arange(0, size + stride, stride, dtype=np.float32)
         for size, stride in zip(shape, strides, strict=True)
     ]
     at_nodes = jax.checkpoint(lambda i: _blend(posture, [i, *np.ix_(*nodes[1:])]))
     offsets, nearest, clearance = jax.lax.map(at_nodes, nodes[0])
-    j, k = (np.arange(0, size, step, np.int32) for size in shape[1:])
-    cell = length(np.array(strides, np.float32) * posture.spacing)
+    j, k = (np.arange(0, size, step, dtype=np.int32) for size in shape[1:])
+    cell = length(posture.spacing * np.array(strides, np.float32))
     margin = cell + length(posture.bones.stride * posture.spacing).max()
 
     @jax.checkpoint
@@ -89,7 +89,7 @@ def map_planes(
 
         return function(i, *jax.lax.cond(clearance[node[0]] < margin, with_bones, lambda: tissue))
 
-    return jax.lax.map(plane, np.arange(0, shape[0], step, np.int32))
+    return jax.lax.map(plane, np.arange(0, shape[0], step, dtype=np.int32))
 
 
 def _nearest_voxel(values: Shaped[Array, "i j k"], voxels: list[Array]) -> Array:

@@ -90,7 +90,7 @@ def _ends(seen: Bool[Array, " n"]) -> Integer[Array, "2"]:
 
 def _distance_transform(inside: Bool[Array, "n n n"], mm: Float[Array, "3"]) -> Array:
     """The Euclidean distance transform, one axis at a time. With nothing inside, all is far."""
-    index = np.arange(len(inside), dtype=np.float32)
+    index = jnp.arange(len(inside), dtype=np.float32)
 
     def along_first(squared: Array, step: Array) -> tuple[Array, None]:
         def nearer(best: Array, source: tuple[Array, Array]) -> tuple[Array, None]:

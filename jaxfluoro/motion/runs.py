@@ -48,4 +48,4 @@ def recentered(covariance: Float[Array, "... 6 6"], offset: Float[Array, "... 3"
     """The covariance of a twist, about a center that lies `offset` from the old one."""
     lever = jnp.cross(np.eye(3, dtype=np.float32), offset[..., None, :]).mT
     padding = [(0, 0)] * (lever.ndim - 2) + [(3, 0), (0, 3)]
-    return propagated(np.eye(6, dtype=np.float32) + jnp.pad(lever, padding), covariance)
+    return propagated(jnp.pad(lever, padding) + np.eye(6, dtype=np.float32), covariance)

@@ -125,7 +125,7 @@ def _matrix(pose: Pose | Result) -> Float[Array, "4 4"]:
     if not isinstance(pose, Pose):
         raise TypeError("each pose must be a Pose or a Result; wrap a matrix in Pose.from_matrix")
     check_single("pose for each body", pose.matrix)
-    if not is_traced(pose) and not np.isfinite(pose.matrix).all():
+    if not is_traced(pose) and not np.isfinite(np.asarray(pose.matrix)).all():
         raise ValueError("a pose holds NaN or infinite values")
     return pose.matrix
 

@@ -1,6 +1,7 @@
 """Where a patient's CT sits in an X-ray, and what each X-ray pixel passed through."""
 
 from . import batch, datasets, io, phantoms, plot
+from .foreign import find_foreign, subtract_anatomy
 from .geometry.calibration import calibrate
 from .geometry.camera import Camera
 from .geometry.errors import mrpd, mtre
@@ -9,14 +10,27 @@ from .geometry.pose import Pose
 from .geometry.triangulation import triangulate
 from .geometry.volume import Labels, Volume, attenuation
 from .geometry.xray import Xray
-from .io import load, read_run, read_volume, read_xray, save
+from .io import load, read_mesh, read_run, read_volume, read_xray, save
+from .meshes.solid import voxelize
+from .motion import (
+    DisplacementField,
+    HelicalAxis,
+    JointMotion,
+    anatomical_frame,
+    displacement_field,
+    joint_motion,
+    smooth,
+    warp,
+)
 from .projection.detector import Detector
 from .projection.layers import Layers, bone_volume, prepare_layers
 from .projection.prepared import Prepared, prepare
 from .projection.render import render, render_labels
 from .projection.slabs import Slabs, build_slabs
+from .projection.tissues import render_materials
 from .registration.bodies import register_bodies
 from .registration.learn_prior import learn_prior, simulate_prior
+from .registration.multibody.assembly import Bodies, prepare_bodies
 from .registration.register import register
 from .registration.result import Result, Status
 from .registration.search import Search
@@ -56,12 +70,16 @@ __all__ = [
     "AbstractLeastSquares",
     "AbstractObjective",
     "AbstractSolver",
+    "Bodies",
     "Camera",
     "Clusters",
     "Detector",
+    "DisplacementField",
     "GaussNewton",
     "GradientNCC",
+    "HelicalAxis",
     "HillClimbing",
+    "JointMotion",
     "Labels",
     "Landmarks",
     "Layers",
@@ -87,18 +105,22 @@ __all__ = [
     "WeightedSum",
     "WithPrior",
     "Xray",
+    "anatomical_frame",
     "attenuation",
     "batch",
     "bone_volume",
     "build_slabs",
     "calibrate",
     "datasets",
+    "displacement_field",
     "emd",
     "emd_matrix",
     "entropy",
+    "find_foreign",
     "histogram",
     "io",
     "joint_histogram",
+    "joint_motion",
     "jsd",
     "kld",
     "kmedians",
@@ -116,7 +138,9 @@ __all__ = [
     "phantoms",
     "plot",
     "prepare",
+    "prepare_bodies",
     "prepare_layers",
+    "read_mesh",
     "read_run",
     "read_volume",
     "read_xray",
@@ -124,11 +148,16 @@ __all__ = [
     "register_bodies",
     "render",
     "render_labels",
+    "render_materials",
     "render_paths",
     "save",
     "segment",
     "simulate_prior",
+    "smooth",
+    "subtract_anatomy",
     "track",
     "triangulate",
     "unit_range",
+    "voxelize",
+    "warp",
 ]

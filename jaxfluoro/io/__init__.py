@@ -2,12 +2,15 @@
 
 from . import conventions as conventions
 from .autoscoper import read_trial as read_trial
+from .fields import write_field as write_field
 from .files import replacing as replacing
 from .images import write_image as write_image
 from .images import write_maps as write_maps
 from .images import write_volume as write_volume
+from .kinematics import write_kinematics as write_kinematics
 from .landmarks import read_clicks as read_clicks
 from .landmarks import read_landmarks as read_landmarks
+from .mesh import read_mesh
 from .points import read_plan as read_plan
 from .points import read_points as read_points
 from .poses import read_camera as read_camera
@@ -26,4 +29,4 @@ from .volume import read_volume
 from .xray import open_run as open_run
 from .xray import read_run, read_xray
 
-__all__ = ["load", "read_run", "read_volume", "read_xray", "save"]
+__all__ = ["load", "read_mesh", "read_run", "read_volume", "read_xray", "save"]

@@ -87,7 +87,9 @@ def solve(
     """
     start, count = take(starts, 0), len(jax.tree.leaves(starts)[0])
     coarse, measuring, finest, retry = range(count, count + 4)
-    if solver.uses_slabs and slabs is None:
+    if problem.unknowns.volume.depths is not None:
+        slabs = None  # They would blur a mesh's outline.
+    elif solver.uses_slabs and slabs is None:
         slabs = empty_slabs(*problem.finest.views.image.shape[:2])
     nothing = _unsolved(problem, solver, start, slabs)
 

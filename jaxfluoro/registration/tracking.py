@@ -1,16 +1,15 @@
 """Following a pose through a run of frames."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from ..control import choose, retry
-from ..derivatives import constant, not_differentiable
+from ..derivatives import constant
 from ..geometry.checks import Numbers, is_traced
 from ..geometry.eager import library
 from ..geometry.pose import Pose
@@ -18,13 +17,20 @@ from ..geometry.volume import LabelChoice, Volume
 from ..geometry.xray import Xray
 from ..projection.prepared import Prepared
 from ..projection.slabs import Slabs
+from ..stages import stage
 from .attempt import Attempt, attempt, check_rivals
+from .branches import is_trusted, on_one_branch
 from .candidates import best_of
-from .job import DEFAULT_OBJECTIVE, Job, checked_job, checked_xrays
+from .job import DEFAULT_OBJECTIVE, Job, checked_job
+from .multibody.assembly import Several, prepare_bodies
+from .multibody.following import track_bodies
+from .multibody.task import Poses, checked_task
 from .pipeline import result_of
+from .pyramid import as_shown
 from .refine import Values
 from .register import DEFAULT_SEARCH
 from .result import Result, Status
+from .runs import checked_instants, follow_all, forecast
 from .search import Search, propose
 from .search.proposal import unsearched, values_at
 from .solve import FROM_COARSE, empty_slabs
@@ -43,20 +49,24 @@ class _Carry(NamedTuple):
     Attributes:
         pose: The last that was ok,
         values: and what was solved for there.
+        before: The pose of the frame before that, or `pose` again unless both were ok.
+        is_fresh: Whether the last frame was ok.
         score: The best since the repeats were last checked, or infinity if they are due.
         slabs: The last ones.
     """
 
     pose: Pose
     values: Values
+    before: Pose
+    is_fresh: Any
     score: Any
     slabs: Slabs | None
 
 
 def track(
-    volume: Volume | Prepared,
+    volume: Volume | Prepared | Several,
     frames: Iterable[Xray | Sequence[Xray]],
-    pose: Pose | None = None,
+    pose: Poses = None,
     *,
     search: Search | None = DEFAULT_SEARCH,
     objective: AbstractObjective = DEFAULT_OBJECTIVE,
@@ -65,50 +75,77 @@ def track(
     radius: Numbers | None = None,
     labels: LabelChoice | None = None,
     resolution: int | None = None,
-) -> Result:
-    """Register each frame from the last trusted pose. Under jit and vmap this is one scan.
+    joints: Numbers = 1.0,
+) -> Any:
+    """Register each frame from where the motion so far leads. Under jit and vmap this is one scan.
+
+    In one view, a mesh keeps to whichever of its twin poses is continuous over the run.
 
     Args:
-        volume: In either unit, or prepared.
+        volume: One volume, or several bodies as for `register_bodies`. For those of one CT, pass
+            `prepare_bodies(ct, labels)`.
         frames: For each instant, an X-ray or its several views. Any iterable will do, and only one
             instant is held at a time. Cameras may move between instants, but shapes may not change.
-        pose: The pose at or near the first frame. With none, that frame is searched everywhere.
-        search: How far to search about the last trusted pose when a frame is not ok. With `None`
-            such a frame is only reported.
-        objective: As for `register`, and so are `solver`, `target`, `radius` and `labels`.
-        resolution: The most pixels along a side at the finest pyramid level. By default, 160.
+        pose: The pose at or near the first frame, or each body's. With none, that frame is searched
+            everywhere.
+        search: How far to search when a frame is not ok. With `None` it is only reported.
+        objective: As for `register`, and so are `solver`, `target`, `radius` and `labels`. The last
+            three choose a rigid part of one volume.
+        resolution: The most pixels along a side at the finest pyramid level. By default, 160 for
+            one volume, and as in `register_bodies` for several.
+        joints: As for `register_bodies`.
 
     Returns:
-        A batch of results, one for each frame.
+        A batch of results, one for each frame. For several bodies, a dict of such batches.
     """
-    instants = _checked_instants(frames, pose, objective)
+    if not isinstance(volume, Volume | Prepared):
+        if any(option is not None for option in (target, radius, labels)):
+            raise ValueError(
+                "target, radius and labels choose a part of one volume, not of several"
+            )
+        task = checked_task(
+            prepare_bodies(volume), pose, objective, solver, resolution, search, joints
+        )
+        instants = checked_instants(frames, None, objective)
+        return track_bodies(task, next(instants), instants, pose)
+    if isinstance(pose, Mapping):
+        raise ValueError(
+            "starts for each label need several bodies: pass prepare_bodies(ct, labels)"
+        )
+    instants = checked_instants(frames, pose, objective)
     first = next(instants)
     job = checked_job(volume, objective, solver, target, radius, labels, resolution)
     job = job._replace(resolution=job.resolution or _RESOLUTION)
     if pose is None:
-        found = propose(job.volume, constant(first), job.region, None, DEFAULT_SEARCH)
+        shown = constant(as_shown(first, job.volume))
+        found = propose(job.volume, shown, job.region, None, DEFAULT_SEARCH)
         start, values = best_of(found.candidates), found.values
     else:
         start, values = constant((pose, values_at(pose, first)))
-    slabs = empty_slabs(len(first), job.canvas_for(first))
-    carry = _Carry(start, values, np.array(np.inf, np.float32), slabs)
-    if is_traced((job, first, carry)):
-        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), first, *instants)
-        return _scan(job, search, carry, stacked)
-    results = []
-    for xrays in itertools.chain([first], instants):
-        carry, result = _follow(job, search, carry, xrays)
-        results.append(jax.tree.map(np.array, result))
-    return jax.tree.map(lambda *leaves: jnp.asarray(np.stack(leaves)), *results)
+    is_mesh = job.volume.depths is not None
+    slabs = None if is_mesh else empty_slabs(len(first), job.canvas_for(first))
+    carry = _Carry(start, values, start, np.array(False), np.array(np.inf, np.float32), slabs)
+    results = follow_all(_follow, (job, search), carry, first, instants)
+    results = jax.tree.map(jnp.asarray, results)
+    return on_one_branch(results) if _has_twins(job, first) else results
 
 
 def _follow(
-    job: Job, search: Search | None, carry: _Carry, xrays: list[Xray]
+    fixed: tuple[Job, Search | None], carry: _Carry, xrays: list[Xray]
 ) -> tuple[_Carry, Result]:
     """One frame's result. If it is not ok at first, the frame is searched."""
+    job, search = fixed
+    xrays, (pose, values) = (
+        as_shown(xrays, job.volume),
+        _expected(carry._replace(slabs=None), job.region.center),
+    )
+
+    def is_found(new: Attempt) -> Any:
+        status = new.verdict.status
+        return is_trusted(status) if _has_twins(job, xrays) else status == int(Status.OK)
 
     def once(number: Any, _: Any) -> Attempt:
-        proposal = near = unsearched(carry.values, carry.pose, FROM_COARSE)
+        proposal = near = unsearched(values, pose, FROM_COARSE)
         if search is not None:
             where = job.volume, xrays, job.region, carry.pose, search
             proposal = choose(number > 0, lambda: propose(*where), lambda: near)
@@ -117,37 +154,29 @@ def _follow(
         return check_rivals(job, xrays, new, carry.pose, search, is_due, number > 0)
 
     def merge(number: Any, _: Attempt, new: Attempt) -> tuple[Attempt, Any]:
-        return new, (new.verdict.status != int(Status.OK)) & (number == 0) & (search is not None)
+        return new, ~is_found(new) & (number == 0) & (search is not None)
 
     last = retry(once, merge, traced=is_traced(carry))
     score, xp = last.verdict.score, library(carry)
     score = xp.where(score < _DROP * carry.score, score, xp.maximum(score, carry.score))
+    before = choose(carry.is_fresh, lambda: carry.pose, lambda: last.pose)
+    lost = {"before": carry.pose, "is_fresh": xp.array(False), "score": xp.full_like(score, np.inf)}
     following = choose(
-        last.verdict.status == int(Status.OK),
-        lambda: _Carry(last.pose, last.values, score, last.found.slabs),
-        lambda: carry._replace(score=xp.full_like(score, np.inf), slabs=last.found.slabs),
+        is_found(last),
+        lambda: _Carry(last.pose, last.values, before, xp.array(True), score, last.found.slabs),
+        lambda: carry._replace(slabs=last.found.slabs, **lost),
     )
     return following, result_of(job, xrays, last)
 
 
-@eqx.filter_jit
-def _scan(job: Job, search: Search | None, carry: _Carry, frames: list[Xray]) -> Result:
-    job, frames = not_differentiable((job, frames), "track has no derivative; register has one")
-    return jax.lax.scan(lambda carry, xrays: _follow(job, search, carry, xrays), carry, frames)[1]
+@stage
+def _expected(carry: _Carry, point: Float[Array, "3"]) -> tuple[Pose, Values]:
+    """The next frame's pose, and what is solved for there."""
+    pose = Pose(forecast(carry.pose.matrix, carry.before.matrix, point))
+    if isinstance(carry.values, Pose):
+        return pose, pose
+    return pose, carry.values._replace(poses=carry.values.poses @ (carry.pose.inverse() @ pose))
 
 
-def _checked_instants(
-    frames: Iterable[Xray | Sequence[Xray]], pose: Pose | None, objective: AbstractObjective
-) -> Iterator[list[Xray]]:
-    kinds = set()
-    for frame in frames:
-        xrays = checked_xrays(frame, pose, objective)
-        kinds.add(tuple((xray.image.shape, xray.require_camera().limits) for xray in xrays))
-        if len(kinds) > 1:
-            break
-        yield xrays
-    if len(kinds) != 1:
-        raise ValueError(
-            "give one or more frames, all with the same number and shapes of views, and the same "
-            "limits on their cameras"
-        )
+def _has_twins(job: Job, xrays: Sequence[Xray]) -> bool:
+    return job.volume.depths is not None and len(xrays) == 1

@@ -1,6 +1,6 @@
 """Several bodies in one buffer, in tables of one length, so that any number share a program."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Integer
 
-from ...control import take
+from ...control import choose, take
 from ...geometry.checks import is_traced
 from ...geometry.eager import library
 from ...geometry.volume import Volume, attenuation
@@ -40,6 +40,7 @@ class Bodies(eqx.Module):
         keys: Each body's label or name.
         parts: One buffer, and each body's layout and outline, stacked.
         joints: Where they touch.
+        is_mesh: Which of them are meshes.
         whole: The CT that they were cut from, if any,
         tissue: and what is left of it without them.
     """
@@ -47,6 +48,7 @@ class Bodies(eqx.Module):
     keys: tuple[Hashable, ...] = eqx.field(static=True)
     parts: VolumePyramid
     joints: Joints
+    is_mesh: Bool[Array, "*batch bodies"]
     whole: Prepared | None
     tissue: VolumePyramid | None
 
@@ -73,7 +75,7 @@ def prepare_bodies(
         raise ValueError(f"give 1 to {MOST_BODIES} bodies, each of them once, not {list(keys)}")
     if isinstance(volume, Mapping):
         parts = [_laid_out(key, volume[key]) for key in keys]
-        return Bodies(keys, _packed(parts), _joints([]), None, None)
+        return Bodies(keys, _packed(parts), _joints([]), _are_meshes(parts), None, None)
     if is_traced(volume):
         raise ValueError(
             "labels cannot be cut out of a CT that is being traced; call "
@@ -82,13 +84,26 @@ def prepare_bodies(
     with jax.ensure_compile_time_eval():
         ct = volume.volume if isinstance(volume, Prepared) else volume
         cutouts, contacts, rest = cut_out(ct, keys)
-        parts = _packed([laid_out(*cutout) for cutout in cutouts])
-        return Bodies(keys, parts, _joints(contacts), prepare(volume), prepare(rest).pyramid)
+        parts = [laid_out(*cutout) for cutout in cutouts]
+        tables = _packed(parts), _joints(contacts), _are_meshes(parts)
+        return Bodies(keys, *tables, prepare(volume), prepare(rest).pyramid)
 
 
 def body_of(parts: VolumePyramid, index: Any) -> VolumePyramid:
-    """One body's pyramid. It shares the buffer."""
-    return _taken(parts._replace(voxels=None), index)._replace(voxels=parts.voxels)
+    """One body's pyramid, which shares the buffers."""
+    layout, outline = _taken((parts.layout, parts.outline), index)
+    return parts._replace(layout=layout, outline=outline)
+
+
+def by_kind[Output](
+    parts: VolumePyramid, is_mesh: Any, index: Any, function: Callable[[VolumePyramid], Output]
+) -> Output:
+    """The function of one body, which keeps the buffer of depths only if it is a mesh."""
+    body = body_of(parts, index)
+    if body.depths is None:
+        return function(body)
+    is_this = library(is_mesh, index).asarray(is_mesh)[index]
+    return choose(is_this, lambda: function(body), lambda: function(body._replace(depths=None)))
 
 
 _taken = stage(take)
@@ -101,20 +116,32 @@ def _laid_out(key: Hashable, volume: Any) -> Prepared:
         raise TypeError(f"the body {key!r} must be a Volume, not {type(volume).__name__}")
     volume = attenuation(volume)
     xp = library(volume)
-    return laid_out(xp.asarray(volume.values), xp.asarray(volume.world_from_voxel))
+    return laid_out(
+        *jax.tree.map(xp.asarray, (volume.values, volume.world_from_voxel, volume.distances))
+    )
 
 
 def _packed(parts: Sequence[Prepared]) -> VolumePyramid:
     xp, ends = library(parts), np.cumsum([0, *(part.length for part in parts)])
     spare = buffer_length(int(ends[-1]), max(part.grid.reach for part in parts)) - ends[-1]
-    voxels = [xp.asarray(part.voxels)[: part.length] for part in parts]
+
+    def buffer(name: str) -> Array:
+        each = [(getattr(part, name), part.length) for part in parts]
+        each = [xp.zeros(n, "f4") if own is None else xp.asarray(own)[:n] for own, n in each]
+        return jnp.asarray(xp.concatenate([*each, xp.zeros(spare, "f4")]))
+
     rows = [
         (part.layout + np.array([0, 0, 0, end], np.int32), part.outline)
         for part, end in zip(parts, ends, strict=False)
     ]
     rows += rows[-1:] * (MOST_BODIES - len(rows))
     tables = jax.tree.map(lambda *leaves: jnp.asarray(xp.stack(leaves)), *rows)
-    return VolumePyramid(jnp.asarray(xp.concatenate([*voxels, xp.zeros(spare, "f4")])), *tables)
+    has_mesh = any(part.depths is not None for part in parts)
+    return VolumePyramid(buffer("voxels"), *tables, buffer("depths") if has_mesh else None)
+
+
+def _are_meshes(parts: Sequence[Prepared]) -> Bool[Array, " bodies"]:
+    return jnp.asarray(np.resize([part.depths is not None for part in parts], MOST_BODIES))
 
 
 def _joints(contacts: Sequence[Sequence[Contact]]) -> Joints:

@@ -14,7 +14,10 @@ from ...projection.pyramid import VolumePyramid
 from ...stages import stage
 from ..unknowns import Projector
 from ..views import View
-from .assembly import Bodies, body_of
+from .assembly import Bodies, by_kind
+
+# Scatter reaches the detector even behind thick metal.
+_MOST_OPAQUE = 0.95
 
 
 class Posture(NamedTuple):
@@ -26,29 +29,33 @@ class Posture(NamedTuple):
 
 
 def against(
-    views: View,
-    point: Float[Array, "3"],
-    bodies: Bodies,
-    posture: Posture,
-    with_tissue: bool = True,
+    views: View, point: Float[Array, "3"], bodies: Bodies, posture: Posture, for_mesh: bool = False
 ) -> View:
-    """Stacked views with the shown bodies as their backdrop, as sharp as pixels are at `point`."""
-    views = _add_bodies(views, point, bodies.parts, posture)
-    if with_tissue and bodies.tissue is not None:
-        return _add_tissue(views, point, bodies.tissue, posture.tissue)
-    return views
+    """Stacked views with the shown bodies as their backdrop, as sharp as pixels are at `point`.
+
+    Beside metal, other bodies are faint. So the backdrop `for_mesh` holds only meshes.
+    """
+    views = _add_bodies(views, point, bodies.parts, bodies.is_mesh, posture, for_mesh)
+    if bodies.tissue is None:
+        return views
+    return _add_tissue(views, point, bodies.tissue, posture.tissue)
 
 
 def drr_of(
     volume: VolumePyramid, camera: Camera, pose: Pose, point: Float[Array, "3"]
 ) -> Float[Array, "r c"]:
     """A DRR from the pyramid level that suits the camera's pixels at `point`."""
-    return Projector(volume.grid_for(camera.pixel_size(point)), camera, None)(pose)
+    return Projector.of(volume, camera, camera.pixel_size(point))(pose)
 
 
 @stage
 def _add_bodies(
-    views: View, point: Float[Array, "3"], parts: VolumePyramid, posture: Posture
+    views: View,
+    point: Float[Array, "3"],
+    parts: VolumePyramid,
+    is_mesh: Bool[Array, " bodies"],
+    posture: Posture,
+    for_mesh: bool,
 ) -> View:
     def in_view(camera: Camera) -> Float[Array, "r c"]:
         def is_seen(matrix: Array, corners: Array) -> Bool[Array, ""]:
@@ -56,16 +63,21 @@ def _add_bodies(
             return ((pixels.max(0) > 0) & (pixels.min(0) < np.array(camera.shape, "f4"))).all()
 
         def add(turn: Any, total: Array) -> Array:
-            number = numbers[turn]
-            return total + drr_of(body_of(parts, number), camera, Pose(poses[number]), point)
+            def line_integrals(body: VolumePyramid) -> Array:
+                drr = drr_of(body, camera, Pose(poses[numbers[turn]]), point)
+                return drr if body.depths is None else -jnp.log1p(-_MOST_OPAQUE * drr)
+
+            return total + by_kind(parts, is_mesh, numbers[turn], line_integrals)
 
         poses = jnp.asarray(posture.poses)
         is_wanted = posture.is_shown & jax.vmap(is_seen)(poses, parts.outline.corners)
+        is_wanted &= is_mesh | (not for_mesh)
         numbers = jnp.flatnonzero(is_wanted, size=len(poses)).astype(jnp.int32)
         zeros = jnp.zeros(camera.shape, jnp.float32)
         return jax.lax.fori_loop(jnp.int32(0), is_wanted.sum(dtype=jnp.int32), add, zeros)
 
-    return dataclasses.replace(views, backdrop=jax.lax.map(in_view, views.camera))
+    total = jax.lax.map(in_view, views.camera)
+    return dataclasses.replace(views, backdrop=-jnp.expm1(-total) if for_mesh else total)
 
 
 @stage

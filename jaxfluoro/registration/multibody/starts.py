@@ -5,21 +5,28 @@ an image is flipped or that the next vertebra fits as well.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ...control import put
+from ...geometry.camera import Camera
+from ...geometry.checks import is_traced
 from ...geometry.eager import library
 from ...geometry.landmarks import Landmarks
 from ...geometry.pose import Pose
 from ...geometry.xray import Xray
 from ...projection.pyramid import VolumePyramid
+from ...stages import is_tracing
 from ..assess.constants import RIVAL
 from ..attempt import Attempt, attempt, check_rivals
-from ..candidates import single_candidate
+from ..candidates import Candidates, single_candidate
+from ..instruments import without_instruments
 from ..job import DEFAULT_OBJECTIVE, Job, with_cameras
+from ..pyramid import as_shown
 from ..region import region_of
 from ..register import DEFAULT_SEARCH, best_attempt
 from ..result import Status
@@ -28,58 +35,62 @@ from ..search import propose
 from ..solve import ALL_LEVELS
 from ..solvers import GaussNewton
 from ..terms.clicks import ClicksTerm
-from .assembly import MOST_BODIES, Bodies, body_of
+from .assembly import MOST_BODIES, by_kind
 from .backdrops import Posture
+from .task import Poses, Task
 from .turns import Start
 
-#: One pose for all bodies, or poses for some of them.
-type Poses = Pose | Mapping[Any, Pose] | None
 # After a body has moved this many pixels, all are refined again.
 _SLACK = 0.7
 # Bones that have moved explain these statuses of the whole.
 _BENT = np.array([Status.PARTS_DISAGREE, Status.VIEWS_DISAGREE, Status.NOT_CONVERGED], np.int32)
 
 
-class Beginning(NamedTuple):
-    """The descent's start, the X-rays with their refined cameras, and the whole CT's status."""
-
-    start: Start
-    xrays: list[Xray]
-    status: Any
-
-
 def begin(
-    bodies: Bodies, xrays: Sequence[Xray], poses: Poses, landmarks: Mapping[Any, Landmarks]
-) -> Beginning:
-    """Give every body a start. A CT's landmarks have the key None."""
+    task: Task, xrays: Sequence[Xray], poses: Poses, landmarks: Mapping[Any, Landmarks]
+) -> tuple[Start, list[Xray]]:
+    """Every body's start, and the X-rays with refined cameras. A CT's landmarks have the key None."""
+    bodies, xrays = task.bodies, list(xrays)
     given = dict(poses) if isinstance(poses, Mapping) else dict.fromkeys(bodies.keys, poses)
-    first = given.get(bodies.keys[0])
-    xp, status, xrays = library(bodies, xrays, poses), np.int32(Status.OK), list(xrays)
-    identity = Pose.identity()
-    rivals = jax.tree.map(
-        lambda a: xp.stack([xp.asarray(a)] * MOST_BODIES), single_candidate(identity)
-    )
+    xp = jnp if is_traced((bodies, xrays, poses)) or is_tracing() else np
+    status, tissue = np.int32(Status.OK), Pose.identity()
+    rivals = no_rivals(xp)
     if bodies.whole is not None:
         clicks = landmarks.get(None)
-        whole = _whole(_job(bodies.whole.pyramid, clicks), xrays, first, clicks)
+        job = _job(bodies.whole.pyramid, clicks)
+        whole = _whole(job, xrays, given[bodies.keys[0]], clicks)
         xrays, status, tissue = with_cameras(xrays, whole.cameras), whole.verdict.status, whole.pose
+        xrays = without_instruments(xrays, job.volume, job.region, whole.pose)
         given = given if isinstance(poses, Mapping) else dict.fromkeys(bodies.keys, whole.pose)
     else:
-        tissue, shown = identity, xrays
+        # The first body refines any rough cameras.
+        held = xrays
         for index, key in enumerate(bodies.keys):
-            if given.get(key) is None or refines(shown):
-                job = _job(body_of(bodies.parts, np.int32(index)), landmarks.get(key))
-                where = job.volume, shown, job.region, given.get(key), DEFAULT_SEARCH
-                proposal = propose(*where, landmarks.get(key))
-                found = attempt(job, shown, proposal)
-                given[key], rivals = found.pose, put(rivals, index, proposal.candidates)
-                xrays = with_cameras(xrays, found.cameras) if refines(shown) else xrays
-                shown = with_cameras(xrays, [camera.exact() for camera in found.cameras])
+            if given.get(key) is None or refines(held):
+                alone = partial(_alone, held, given.get(key), landmarks.get(key))
+                found = by_kind(bodies.parts, bodies.is_mesh, np.int32(index), alone)
+                given[key], rivals = found[0], put(rivals, index, found[2])
+                xrays = with_cameras(xrays, found[1]) if refines(held) else xrays
+                held = with_cameras(xrays, [camera.exact() for camera in found[1]])
     matrices = [xp.asarray(given[key].matrix) for key in bodies.keys]
     matrices += matrices[-1:] * (MOST_BODIES - len(matrices))
-    is_body = np.arange(MOST_BODIES) < len(bodies.keys)
-    posture = Posture(xp.stack(matrices), is_body, tissue.matrix)
-    return Beginning(Start(posture, rivals, ALL_LEVELS, np.array(_SLACK, "f4")), xrays, status)
+    posture = Posture(xp.stack(matrices), np.arange(MOST_BODIES) < len(bodies.keys), tissue.matrix)
+    return Start(posture, rivals, ALL_LEVELS, np.array(_SLACK, "f4"), xp.asarray(status)), xrays
+
+
+def no_rivals(xp: Any) -> Candidates:
+    """Each body's candidates, where nothing was searched."""
+    one = single_candidate(Pose.identity())
+    return jax.tree.map(lambda a: xp.broadcast_to(xp.asarray(a), (MOST_BODIES, *a.shape)), one)
+
+
+def _alone(
+    xrays: Sequence[Xray], start: Pose | None, landmarks: Landmarks | None, body: VolumePyramid
+) -> tuple[Pose, list[Camera], Candidates]:
+    job, xrays = _job(body, landmarks), as_shown(xrays, body)
+    proposal = propose(body, xrays, job.region, start, DEFAULT_SEARCH, landmarks)
+    found = attempt(job, xrays, proposal)
+    return found.pose, found.cameras, proposal.candidates
 
 
 def _job(volume: VolumePyramid, landmarks: Landmarks | None) -> Job:

@@ -4,6 +4,7 @@ One body moves at a time, so one compiled program serves any number of them. The
 most urgent turn that is due, and ends when none is.
 """
 
+import dataclasses
 import enum
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, Integer
 
 from ...control import choose, put, repeat, take
 from ...geometry.camera import Camera
@@ -20,15 +21,18 @@ from ...geometry.eager import library
 from ...geometry.pose import Pose
 from ...geometry.xray import Xray
 from ...stages import is_tracing
+from ..assess import BEYOND_DOUBT
 from ..candidates import Candidates
 from ..job import cameras_of, with_cameras
+from ..result import Result, Status
 from ..rough import limits_of
 from ..search import Proposal
 from ..solve import ALL_LEVELS, ONLY_FINEST, Levels
 from .assembly import MOST_BODIES
 from .backdrops import Posture
 from .cameras import adjusted
-from .visit import Task, Visit, search_for, tissue_pose, visit
+from .task import Task
+from .visit import search_for, tissue_pose, visit
 
 
 class Turn(enum.IntEnum):
@@ -57,12 +61,14 @@ class Start(NamedTuple):
         candidates: Each one's rivals so far, stacked.
         levels: The pyramid levels of their first turn.
         slack: How many pixels a body may move before all are refined again.
+        status: That of the whole CT's rigid fit, leaving aside that its bones have moved.
     """
 
     posture: Posture
     candidates: Candidates
     levels: Levels
     slack: Float[ArrayLike, ""]
+    status: Integer[ArrayLike, ""]
 
 
 class _State(NamedTuple):
@@ -85,14 +91,14 @@ class _State(NamedTuple):
     moved: Any
 
 
-def descend_all(task: Task, xrays: Sequence[Xray], start: Start) -> tuple[Visit, Posture]:
-    """Each body's last visit, stacked, and the posture that they end in."""
+def descend_all(task: Task, xrays: Sequence[Xray], start: Start) -> tuple[Result, Posture]:
+    """The bodies' results, stacked, and the posture that they end in."""
     traced = is_traced((task, xrays, start)) or is_tracing()
+    start = jax.tree.map(jnp.asarray if traced else np.asarray, start)
 
     def body(state: _State) -> tuple[_State, None, Any]:
-        kind, index = divmod(
-            _due(task, start, state).argmax().astype(np.int32), np.int32(MOST_BODIES)
-        )
+        first = _due(task, start, state).argmax().astype(np.int32)
+        kind, index = first // MOST_BODIES, first % MOST_BODIES
         shown = with_cameras(xrays, state.cameras)
         state = choose(
             kind == int(Turn.SHARED),
@@ -111,7 +117,11 @@ def descend_all(task: Task, xrays: Sequence[Xray], start: Start) -> tuple[Visit,
         one = jax.eval_shape(lambda: _body_turn(task, xrays, start, first, *counts[:2, 0]))
         first = first._replace(visits=jax.tree.map(jnp.zeros_like, one.visits))
     last = repeat(body, first, traced=traced)[0]
-    return take(last.visits, slice(len(task.bodies.keys))), last.posture
+    visits, xp = take(last.visits, slice(len(task.bodies.keys))), library(last)
+    # A fault of the whole is every body's. If it only matched poorly, bodies must be beyond doubt.
+    is_spared = (start.status == int(Status.POOR_MATCH)) & (visits.confidence >= BEYOND_DOUBT)
+    status = xp.where(is_spared | (start.status == 0), visits.result.status, start.status)
+    return dataclasses.replace(visits.result, status=status), last.posture
 
 
 def _due(task: Task, start: Start, state: _State) -> Any:
@@ -142,39 +152,38 @@ def _lenders(task: Task, state: _State) -> Any:
     return is_used & library(state).asarray(_fit_well(state))[others]
 
 
-def _body_turn(
+def _proposal(
     task: Task, xrays: Sequence[Xray], start: Start, state: _State, kind: Any, index: Any
-) -> _State:
-    posture, xp = state.posture, library(state)
-    lenders = _lenders(task, state)[index]
-    joint = (
-        lenders.cumsum() > state.counts[Turn.BORROW, index] * (kind == int(Turn.BORROW))
-    ).argmax()
-    is_retry = kind >= int(Turn.BORROW)
-    lender = xp.where(
-        is_retry & lenders.any(), xp.asarray(task.bodies.joints.others)[index, joint], index
-    )
+) -> Proposal:
+    """Where a body begins this turn."""
+    xp, lenders = library(state), _lenders(task, state)[index]
+    tried = state.counts[Turn.BORROW, index] * (kind == int(Turn.BORROW))
+    lender = xp.asarray(task.bodies.joints.others)[index, (lenders.cumsum() > tried).argmax()]
+    borrows = (kind >= int(Turn.BORROW)) & lenders.any()
     # A search's range is about the start, unless a neighbor gives a better one.
-    is_anew = (kind == int(Turn.SEARCH)) & (lender == index)
-    pose = Pose(jnp.asarray(xp.where(is_anew, start.posture.poses, posture.poses)[lender]))
+    own = xp.where(kind == int(Turn.SEARCH), start.posture.poses, state.posture.poses)[index]
+    pose = Pose(jnp.asarray(xp.where(borrows, xp.asarray(state.posture.poses)[lender], own)))
 
     def unsearched() -> Proposal:
         each = start.levels, ONLY_FINEST, ONLY_FINEST, ALL_LEVELS, ALL_LEVELS
         levels = Levels(*(xp.asarray(xp.stack(ends)[kind]) for ends in zip(*each, strict=True)))
-        rivals = (
-            start.candidates
-            if state.visits is None
-            else choose(
-                kind == int(Turn.FIRST), lambda: start.candidates, lambda: state.visits.candidates
-            )
-        )
-        return Proposal(
-            pose, levels, jax.tree.map(lambda leaf: jnp.asarray(xp.asarray(leaf)[index]), rivals)
-        )
+        is_first = state.visits is None or kind == int(Turn.FIRST)
+        rivals = choose(is_first, lambda: start.candidates, lambda: state.visits.candidates)
+        return Proposal(pose, levels, jax.tree.map(lambda a: jnp.asarray(a[index]), rivals))
 
     is_search = task.search is not None and kind == int(Turn.SEARCH)
-    proposal = choose(is_search, lambda: search_for(task, xrays, posture, index, pose), unsearched)
-    new, visits = visit(task, xrays, posture, index, proposal), state.visits
+    return choose(
+        is_search, lambda: search_for(task, xrays, state.posture, index, pose), unsearched
+    )
+
+
+def _body_turn(
+    task: Task, xrays: Sequence[Xray], start: Start, state: _State, kind: Any, index: Any
+) -> _State:
+    posture, visits, xp = state.posture, state.visits, library(state)
+    proposal = _proposal(task, xrays, start, state, kind, index)
+    is_whole_ok = (start.status == int(Status.OK)) & (task.bodies.whole is not None)
+    new = visit(task, xrays, posture, index, proposal, is_whole_ok)
     if visits is None:
         visits = jax.tree.map(lambda leaf: xp.stack([xp.asarray(leaf)] * MOST_BODIES), new)
     kept = state._replace(
@@ -184,7 +193,7 @@ def _body_turn(
         moved=xp.maximum(state.moved, xp.asarray(new.moved)),
     )
     is_better = xp.asarray(new.confidence) > xp.maximum(visits.confidence[index], _USEFUL)
-    return choose(~is_retry | is_better, lambda: kept, lambda: state._replace(visits=visits))
+    return choose((kind < int(Turn.BORROW)) | is_better, lambda: kept, lambda: state)
 
 
 def _shared_turn(task: Task, xrays: Sequence[Xray], start: Start, state: _State) -> _State:

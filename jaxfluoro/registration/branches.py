@@ -1,0 +1,71 @@
+"""Choosing between a solid's pose and its twin over a whole run, by dynamic programming.
+
+One frame may fit both alike. But a body does not jump between frames, and small leads in the score
+add up along a branch.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..geometry.pose import Pose
+from ..stages import stage
+from .assess.constants import RIVAL
+from .result import Result, Status
+from .search.twins import degrees_between
+
+# A jump of this many degrees counts as much against a branch as a score that rules out a rival.
+_JUMP = 15.0
+
+
+@stage
+def on_one_branch(results: Result) -> Result:
+    """A run's results, each with whichever of its two best poses the cheapest path goes through.
+
+    A frame is ok if any path through its other pose is clearly dearer.
+    """
+    matrices, scores = results.alternatives.matrix[:, :2], results.alternative_scores[:, :2]
+    is_found = is_trusted(results.status)
+    costs = jnp.log(jnp.maximum(scores, 1e-9)) / np.float32(np.log(RIVAL))
+    costs = jnp.where(is_found[:, None], costs - costs[:, :1], np.array([0, 99], np.float32))
+    jumps = degrees_between(matrices[:-1, :, None], matrices[1:, None]) / _JUMP
+    jumps = jnp.where((is_found[:-1] & is_found[1:])[:, None, None], jumps, 0)
+    totals = _cheapest(costs, jumps) + _cheapest(costs[::-1], jumps[::-1].mT)[::-1] + costs
+    order = jnp.where((totals[:, 1] < totals[:, 0])[:, None], *_ORDERS)
+    is_clear = jnp.abs(totals[:, 1] - totals[:, 0]) > 1
+    is_clear |= results.ok & (order[:, 0] == 0)
+    status = jnp.where(is_clear, np.int32(Status.OK), np.int32(Status.AMBIGUOUS))
+    alternatives, scores = jax.vmap(lambda order, *parts: [part[order] for part in parts])(
+        order, results.alternatives.matrix, results.alternative_scores
+    )
+    return dataclasses.replace(
+        results,
+        pose=Pose(alternatives[:, 0]),
+        status=jnp.where(is_found, status, results.status),
+        score=scores[:, 0],
+        alternatives=Pose(alternatives),
+        alternative_scores=scores,
+    )
+
+
+def is_trusted(status: Any) -> Any:
+    """Whether a solid was found, be it as itself or as its twin."""
+    return (status == int(Status.OK)) | (status == int(Status.AMBIGUOUS))
+
+
+_ORDERS = np.array([[1, 0, 2, 3], [0, 1, 2, 3]], np.int32)
+
+
+def _cheapest(costs: Float[Array, "n 2"], jumps: Float[Array, "n-1 2 2"]) -> Float[Array, "n 2"]:
+    """The least cost of reaching each pose from the first frame."""
+
+    def step(reached: Array, frame: Any) -> tuple[Array, Array]:
+        following = ((reached + frame[0])[:, None] + frame[1]).min(0)
+        return following - following.min(), following
+
+    zeros = jnp.zeros(2, jnp.float32)
+    return jnp.concatenate([zeros[None], jax.lax.scan(step, zeros, (costs[:-1], jumps))[1]])

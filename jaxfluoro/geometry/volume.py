@@ -109,6 +109,10 @@ class Volume(eqx.Module):
         """The nearest label at each voxel center, and 0 outside the label map."""
         if self.labels is None:
             raise ValueError("the volume has no label map; attach one with volume.with_labels(...)")
+        frames = self.labels.world_from_voxel, self.world_from_voxel
+        if self.labels.values.shape == self.shape and not is_traced(frames):
+            if np.allclose(*frames, rtol=0, atol=1e-5):
+                return self.labels.values
         return _resample(self.labels, self.world_from_voxel, self.shape)
 
     def select(self, labels: LabelChoice) -> "Volume":
@@ -134,7 +138,7 @@ def attenuation(volume: Volume) -> Volume:
     """
     if volume.unit == "attenuation":
         return volume
-    values = from_hu(volume.values)
+    values = _from_hu(volume.values)
     return Volume(values, volume.world_from_voxel, "attenuation", volume.labels, volume.distances)
 
 
@@ -162,10 +166,12 @@ def _checked_grid(name: str, values: Any, world_from_voxel: Numbers) -> Float[Ar
     return matrix
 
 
-@jax.jit
-def from_hu(hu: Float[Array, "*s"]) -> Float[Array, "*s"]:
-    """The attenuation in 1/mm at these HU."""
-    return jnp.maximum(hu + 1000, 0) * (WATER / 1000)
+def from_hu(hu: Any) -> Any:
+    """The attenuation in 1/mm at these HU, in NumPy or JAX as they are."""
+    return (hu + 1000).clip(min=0) * (WATER / 1000)
+
+
+_from_hu = jax.jit(from_hu)
 
 
 @eqx.filter_jit

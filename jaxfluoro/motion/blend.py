@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Integer, Shaped
+from jaxtyping import Array, Float, Integer, Shaped
 
 from ..geometry.linalg import length
 from .distances import Bone, distance_to
@@ -22,7 +22,7 @@ _CELLS = 160
 _CUTOFF = 0.1
 # Weights fall with this power of the distance. A higher one is more local, and folds sooner.
 _POWER = 1.3
-# Tissue that is held at rest yields within this many mm of a bone, plus twice the bone's travel.
+# The rest of the tissue yields within this many mm of a bone, plus twice the bone's travel.
 _YIELD = 50.0
 
 # For a plane of voxels: the CT's three indices, and the label.
@@ -39,7 +39,6 @@ class Posture(NamedTuple):
         bones: Their maps.
         ct_from_grid: For each bone, from the warped volume's indices to the CT's.
         corner: The CT's indices of the warped volume's first voxel, where nothing moves.
-        holds_rest: Whether tissue that is far from the bones stays where it is on the grid.
     """
 
     labels: Integer[Array, "i j k"]
@@ -48,7 +47,6 @@ class Posture(NamedTuple):
     bones: Bone
     ct_from_grid: Float[Array, "bones 3 4"]
     corner: Float[Array, "3"]
-    holds_rest: Bool[Array, ""]
 
 
 def map_planes(
@@ -119,7 +117,7 @@ def _blend(posture: Posture, voxels: list[Any]) -> tuple[Array, Array, Array]:
     clearance = distances.min()
     # The rest is one more body, which proposes no offset.
     to_rest = jnp.maximum((_YIELD + 2 * travels - distances).max(0), 1e-4)
-    distances = jnp.concatenate([distances, jnp.where(posture.holds_rest, to_rest, 1e9)[None]])
+    distances = jnp.concatenate([distances, to_rest[None]])
     nearness = distances.min(0) / distances - _CUTOFF
     weights = jnp.where(nearness > 0, jnp.maximum(nearness, 1e-9) ** _POWER, 0)
     offset = (weights[: len(offsets), None] * offsets).sum(0) / weights.sum(0)

@@ -54,12 +54,11 @@ def warp(
         volume: With a label map.
         poses: A pose or a result for each label that is to stay rigid. A result's status is
             not looked at. Bones that are not listed bend with the tissue.
-        rest: Hold tissue that is far from the listed bones at this pose. By default it follows
-            them, the nearest most, which is only a guess: to match X-rays away from the bones,
-            give the whole volume's result from `register`.
-        margin: The grid is the volume's own, moved by `rest` or by the bones' mean pose, and
-            longer at each end by this share. It slides to keep the bones. If that is not enough
-            it grows, but not under jit, where shapes are fixed.
+        rest: The pose of tissue that is far from the listed bones. By default it is the one that
+            `register_bodies` found, if its results are given, and else the bones' mean pose.
+        margin: The grid is the volume's own, moved by `rest`, and longer at each end by this share.
+            It slides to keep the bones. If that is not enough it grows, but not under jit, where
+            shapes are fixed.
     """
     volume = volume.volume if isinstance(volume, Prepared) else volume
     posture, grid, _, shape = _placed(volume, poses, rest, margin)
@@ -103,6 +102,7 @@ def _placed(
         raise ValueError(f"margin is a share of the volume's sides, from 0 to 2, not {margin}")
     keys = np.array(sorted(poses), np.int32)
     matrices = jnp.stack([_matrix(poses[key]) for key in sorted(poses)])
+    rest = rest or next((one.rest for one in poses.values() if isinstance(one, Result)), None)
     held = matrices[0] if rest is None else _matrix(rest)
     posture, base, ends = _posture(volume, keys, matrices, held, rest is not None)
     size = np.array(volume.shape)
@@ -136,14 +136,14 @@ def _posture(
     keys: Integer[Array, " n"],
     matrices: Float[Array, "n 4 4"],
     rest: Array,
-    holds_rest: Array,
+    is_given: Array,
 ) -> tuple[Posture, Pose, Float[Array, "2 3"]]:
     """The posture on the CT's own grid, the base pose, and the indices that the bones span."""
     grid, spacing = jax.lax.stop_gradient((volume.world_from_voxel, volume.spacing))
     labels = volume.label_at_voxels()
     bones = jax.lax.map(lambda key: map_bone(labels, key, spacing), keys)
     centers = transform(grid, (bones.low + bones.high) / 2)
-    base = Pose(jnp.where(holds_rest, rest, _mean(Pose(matrices), centers).matrix))
+    base = Pose(jnp.where(is_given, rest, _mean(Pose(matrices), centers).matrix))
 
     def forward(matrix: Float[Array, "4 4"]) -> Float[Array, "4 4"]:
         own = volume.world_from_voxel
@@ -152,7 +152,7 @@ def _posture(
     moves = jax.vmap(forward)(matrices)
     ends = jax.lax.map(lambda one: reach_along(*one), (bones, jax.lax.stop_gradient(moves[:, :3])))
     backward = jax.vmap(invert_affine)(moves)[:, :3]
-    posture = Posture(labels, spacing, keys, bones, backward, jnp.zeros(3, np.float32), holds_rest)
+    posture = Posture(labels, spacing, keys, bones, backward, jnp.zeros(3, np.float32))
     return posture, base, jnp.stack([ends[:, 0].min(0), ends[:, 1].max(0)])
 
 

@@ -157,6 +157,13 @@ def laid_out(
 
 
 @stage
+def halved(volume: Volume) -> Volume:
+    """The attenuation at the second pyramid level."""
+    level = _halve(attenuation(volume).values, volume.world_from_voxel, "constant")
+    return Volume(*level, "attenuation")
+
+
+@stage
 def _prepare(volume: Volume) -> Prepared:
     ready = laid_out(attenuation(volume).values, volume.world_from_voxel, volume.distances)
     spare = buffer_length(ready.length, ready.grid.reach) - ready.length

@@ -116,6 +116,7 @@ class Result(eqx.Module):
         cameras: One for each X-ray, refined within its limits. Use them with `pose`.
         view_covariances: Like `covariance`, but of the pose relative to each of `cameras`. It is
             the smaller where cameras are rough, since they and the pose are off together.
+        rest: For a body that was cut from a CT, the pose of the tissue. `warp` uses it.
     """
 
     pose: Pose
@@ -128,6 +129,7 @@ class Result(eqx.Module):
     alternative_scores: Float[Array, "*batch alternatives"]
     cameras: tuple[Camera, ...] = ()
     view_covariances: Float[Array, "*batch views 6 6"] | None = None
+    rest: Pose | None = None
 
     @property
     def ok(self) -> Bool[Array, "*batch"]:

@@ -13,13 +13,15 @@ from ...control import choose, take
 from ...geometry.checks import is_traced
 from ...geometry.eager import library
 from ...geometry.volume import Volume, attenuation
-from ...projection.prepared import Prepared, laid_out, prepare
+from ...projection.prepared import Prepared, halved, laid_out, prepare
 from ...projection.pyramid import VolumePyramid, buffer_length
 from ...stages import stage
-from .cutting import Contact, cut_out
+from .cutting import Contact, cut_out, without
 
 #: The most bodies, and the most neighbors that hold each one.
 MOST_BODIES, MOST_JOINTS = 64, 6
+# A CT with more voxels is halved for its rigid fit and for its tissue. Its bodies never are.
+_LARGE = 2**24
 #: What `register_bodies` and `track` take as several bodies.
 type Several = Bodies | Mapping[Any, Volume | Prepared]
 
@@ -49,7 +51,7 @@ class Bodies(eqx.Module):
     parts: VolumePyramid
     joints: Joints
     is_mesh: Bool[Array, "*batch bodies"]
-    whole: Prepared | None
+    whole: VolumePyramid | None
     tissue: VolumePyramid | None
 
     def __repr__(self) -> str:
@@ -83,10 +85,13 @@ def prepare_bodies(
         )
     with jax.ensure_compile_time_eval():
         ct = volume.volume if isinstance(volume, Prepared) else volume
-        cutouts, contacts, rest = cut_out(ct, keys)
+        cutouts, contacts = cut_out(ct, keys)
+        whole = halved(ct) if ct.values.size > _LARGE else attenuation(ct.with_labels(None))
         parts = [laid_out(*cutout) for cutout in cutouts]
         tables = _packed(parts), _joints(contacts), _are_meshes(parts)
-        return Bodies(keys, *tables, prepare(volume), prepare(rest).pyramid)
+        return Bodies(
+            keys, *tables, prepare(whole).pyramid, prepare(without(whole, cutouts)).pyramid
+        )
 
 
 def body_of(parts: VolumePyramid, index: Any) -> VolumePyramid:

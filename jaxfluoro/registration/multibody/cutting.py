@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Integer
 
-from ...geometry.volume import WATER, Volume, attenuation
+from ...geometry.volume import WATER, Volume, from_hu
 
 # A body fades out between these distances from its label, in mm.
 _FADE = (3.0, 5.0)
@@ -36,12 +36,11 @@ class Contact(NamedTuple):
     area: float
 
 
-def cut_out(ct: Volume, labels: Sequence[int]) -> tuple[list[Cutout], list[list[Contact]], Volume]:
-    """Each label's body, its contacts with the others, and the rest of the CT."""
+def cut_out(ct: Volume, labels: Sequence[int]) -> tuple[list[Cutout], list[list[Contact]]]:
+    """Each label's body, and its contacts with the others."""
     from scipy import ndimage
 
-    found, whole = np.asarray(ct.label_at_voxels()), np.asarray(attenuation(ct).values)
-    frame, rest = np.asarray(ct.world_from_voxel), whole.copy()
+    found, frame = np.asarray(ct.label_at_voxels()), np.asarray(ct.world_from_voxel)
     spacing = np.linalg.norm(frame[:3, :3], axis=0)
     margin = np.ceil(_FADE[1] / spacing).astype(int) + 1
     among = _box((found >= min(labels)) & (found <= max(labels)), 2 * margin)
@@ -51,7 +50,8 @@ def cut_out(ct: Volume, labels: Sequence[int]) -> tuple[list[Cutout], list[list[
             raise ValueError(f"no voxel of the volume has the label {label}")
         first = np.array([side.start for side in among])
         box = _box(is_own, margin, first)
-        values, marks = whole[box], found[box]
+        values, marks = np.asarray(ct.values)[box], found[box]
+        values = from_hu(values) if ct.unit == "hu" else values
         is_bone = np.isin(marks, labels) | ((marks != 0) & (values > _BONE))
         distance, nearest = ndimage.distance_transform_edt(~is_bone, spacing, return_indices=True)
         owner = marks[tuple(nearest)]
@@ -59,12 +59,26 @@ def cut_out(ct: Volume, labels: Sequence[int]) -> tuple[list[Cutout], list[list[
         around = values[(owner == label) & ~is_bone & (distance <= _FADE[1] + spacing.min())]
         above = values - (np.median(around) if around.size else 0)
         body = np.where(marks == label, above, share * np.maximum(above, 0)).astype(np.float32)
-        rest[box] -= body
         placed = frame.copy()
         placed[:, 3] = frame @ (*(side.start for side in box), 1)
         bodies.append(Cutout(body, placed))
         contacts.append(_contacts(owner, distance, label, labels, placed))
-    return bodies, contacts, Volume(rest, frame, "attenuation")
+    return bodies, contacts
+
+
+def without(ct: Volume, bodies: Sequence[Cutout]) -> Volume:
+    """What is left of a CT's attenuation, whose voxels may each hold several of the bodies'."""
+    rest, frame = np.array(ct.values), np.asarray(ct.world_from_voxel)
+    for body in bodies:
+        coarse_from_fine = np.linalg.solve(frame, body.frame)
+        scales, shifts = np.diag(coarse_from_fine)[:3], coarse_from_fine[:3, 3]
+        values, box = body.values * scales.prod(), []
+        for axis, (scale, shift) in enumerate(zip(scales, shifts, strict=True)):
+            indices = np.round(scale * np.arange(values.shape[axis]) + shift).astype(int)
+            values = np.add.reduceat(values, np.unique(indices, return_index=True)[1], axis)
+            box.append(slice(indices[0], indices[-1] + 1))
+        rest[*box] -= values
+    return Volume(rest, frame, "attenuation")
 
 
 def _box(

@@ -57,7 +57,7 @@ def begin(
     rivals = no_rivals(xp)
     if bodies.whole is not None:
         clicks = landmarks.get(None)
-        job = _job(bodies.whole.pyramid, clicks)
+        job = _job(bodies.whole, clicks)
         whole = _whole(job, xrays, given[bodies.keys[0]], clicks)
         xrays, status, tissue = with_cameras(xrays, whole.cameras), whole.verdict.status, whole.pose
         xrays = without_instruments(xrays, job.volume, job.region, whole.pose)

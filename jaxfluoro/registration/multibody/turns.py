@@ -121,7 +121,9 @@ def descend_all(task: Task, xrays: Sequence[Xray], start: Start) -> tuple[Result
     # A fault of the whole is every body's. If it only matched poorly, bodies must be beyond doubt.
     is_spared = (start.status == int(Status.POOR_MATCH)) & (visits.confidence >= BEYOND_DOUBT)
     status = xp.where(is_spared | (start.status == 0), visits.result.status, start.status)
-    return dataclasses.replace(visits.result, status=status), last.posture
+    rest = Pose(jnp.asarray(xp.broadcast_to(last.posture.tissue, (len(status), 4, 4))))
+    rest = None if task.bodies.tissue is None else rest
+    return dataclasses.replace(visits.result, status=status, rest=rest), last.posture
 
 
 def _due(task: Task, start: Start, state: _State) -> Any:

@@ -27,7 +27,7 @@ from ..result import Result
 from ..rough import limits_of
 from ..search import Proposal, propose
 from ..search.twins import has_twin, with_twin
-from ..solve import ALL_LEVELS
+from ..solve import FROM_COARSE
 from ..solvers import GaussNewton
 from ..terms.clicks import ClicksTerm
 from ..terms.correlation import LocalNCC
@@ -160,7 +160,7 @@ def tissue_pose(bodies: Bodies, xrays: Sequence[Xray], posture: Posture) -> Floa
         # Slack springs let a small CT share the bodies' program.
         joints=_springs(bodies.joints, posture.poses, np.int32(0), np.float32(0)),
     )
-    return refine(bodies.tissue, scene, LocalNCC(), GaussNewton(), ALL_LEVELS).values.matrix
+    return refine(bodies.tissue, scene, LocalNCC(), GaussNewton(), FROM_COARSE).values.matrix
 
 
 def _against_others(

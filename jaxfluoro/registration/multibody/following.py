@@ -17,13 +17,9 @@ from ..branches import is_trusted, on_one_branch
 from ..result import Result, Status
 from ..rough import refines
 from ..runs import follow_all, forecast
-from ..solve import FROM_COARSE
 from .starts import begin, no_rivals
 from .task import Poses, Task
 from .turns import Start, descend_all
-
-# Only after a body has strayed this many pixels from its forecast are all refined again.
-_SLACK = 8.0
 
 
 class _Carry(NamedTuple):
@@ -70,5 +66,5 @@ def _follow(task: Task, carry: _Carry, xrays: list[Xray]) -> tuple[_Carry, Resul
     before = xp.where((is_found & carry.is_fresh)[:, None, None], carry.last, last)
     poses = forecast(last, before, xp.asarray(task.bodies.parts.outline.corners).mean(1))
     posture = posture._replace(poses=poses)
-    following = Start(posture, no_rivals(xp), FROM_COARSE, np.float32(_SLACK), start.status)
+    following = Start(posture, no_rivals(xp), np.True_, start.status)
     return _Carry(jax.tree.map(xp.asarray, following), last, is_found), results

@@ -32,7 +32,6 @@ from ..register import DEFAULT_SEARCH, best_attempt
 from ..result import Status
 from ..rough import refines
 from ..search import propose
-from ..solve import ALL_LEVELS
 from ..solvers import GaussNewton
 from ..terms.clicks import ClicksTerm
 from .assembly import MOST_BODIES, by_kind
@@ -40,8 +39,6 @@ from .backdrops import Posture
 from .task import Poses, Task
 from .turns import Start
 
-# After a body has moved this many pixels, all are refined again.
-_SLACK = 0.7
 # Bones that have moved explain these statuses of the whole.
 _BENT = np.array([Status.PARTS_DISAGREE, Status.VIEWS_DISAGREE, Status.NOT_CONVERGED], np.int32)
 
@@ -49,7 +46,7 @@ _BENT = np.array([Status.PARTS_DISAGREE, Status.VIEWS_DISAGREE, Status.NOT_CONVE
 def begin(
     task: Task, xrays: Sequence[Xray], poses: Poses, landmarks: Mapping[Any, Landmarks]
 ) -> tuple[Start, list[Xray]]:
-    """Every body's start, and the X-rays with refined cameras. A CT's landmarks have the key None."""
+    """Every body's start, and the X-rays to go on with. A CT's landmarks have the key None."""
     bodies, xrays = task.bodies, list(xrays)
     given = dict(poses) if isinstance(poses, Mapping) else dict.fromkeys(bodies.keys, poses)
     xp = jnp if is_traced((bodies, xrays, poses)) or is_tracing() else np
@@ -75,7 +72,7 @@ def begin(
     matrices = [xp.asarray(given[key].matrix) for key in bodies.keys]
     matrices += matrices[-1:] * (MOST_BODIES - len(matrices))
     posture = Posture(xp.stack(matrices), np.arange(MOST_BODIES) < len(bodies.keys), tissue.matrix)
-    return Start(posture, rivals, ALL_LEVELS, np.array(_SLACK, "f4"), xp.asarray(status)), xrays
+    return Start(posture, rivals, xp.array(False), xp.asarray(status)), xrays
 
 
 def no_rivals(xp: Any) -> Candidates:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Float, Integer
+from jaxtyping import ArrayLike, Bool, Integer
 
 from ...control import choose, put, repeat, take
 from ...geometry.camera import Camera
@@ -27,7 +27,7 @@ from ..job import cameras_of, with_cameras
 from ..result import Result, Status
 from ..rough import limits_of
 from ..search import Proposal
-from ..solve import ALL_LEVELS, ONLY_FINEST, Levels
+from ..solve import ALL_LEVELS, FROM_COARSE, ONLY_FINEST
 from .assembly import MOST_BODIES
 from .backdrops import Posture
 from .cameras import adjusted
@@ -51,6 +51,8 @@ _MOST_TURNS = np.array([1, 6, 6, 2, 1], np.int32)[:, None]
 _CAMERAS_STEP = 0.1
 # and it is made for the bodies that have this confidence.
 _USEFUL = 0.3
+# All are refined again after one of those has moved this many pixels, or this many from a forecast.
+_SLACK = np.array([0.7, 8], np.float32)
 
 
 class Start(NamedTuple):
@@ -59,15 +61,13 @@ class Start(NamedTuple):
     Attributes:
         posture: All bodies' poses.
         candidates: Each one's rivals so far, stacked.
-        levels: The pyramid levels of their first turn.
-        slack: How many pixels a body may move before all are refined again.
+        is_forecast: Whether the poses follow from earlier frames, and so need less work.
         status: That of the whole CT's rigid fit, leaving aside that its bones have moved.
     """
 
     posture: Posture
     candidates: Candidates
-    levels: Levels
-    slack: Float[ArrayLike, ""]
+    is_forecast: Bool[ArrayLike, ""]
     status: Integer[ArrayLike, ""]
 
 
@@ -130,7 +130,7 @@ def _due(task: Task, start: Start, state: _State) -> Any:
     """Which bodies are due for each kind of turn."""
     xp, counts = library(state), state.counts
     is_bad = ~_fit_well(state)
-    is_unsettled = (counts[Turn.SHARED] == 0) | (state.moved > start.slack)
+    is_unsettled = (counts[Turn.SHARED] == 0) | _has_moved(start, state)
     rows = [
         np.ones(MOST_BODIES, bool),
         state.is_stale,
@@ -140,6 +140,10 @@ def _due(task: Task, start: Start, state: _State) -> Any:
     ]
     is_body = np.arange(MOST_BODIES) < len(task.bodies.keys)
     return xp.stack(rows) & is_body & (counts < _MOST_TURNS)
+
+
+def _has_moved(start: Start, state: _State) -> Any:
+    return state.moved > library(start).where(start.is_forecast, _SLACK[1], _SLACK[0])
 
 
 def _fit_well(state: _State) -> Any:
@@ -167,8 +171,8 @@ def _proposal(
     pose = Pose(jnp.asarray(xp.where(borrows, xp.asarray(state.posture.poses)[lender], own)))
 
     def unsearched() -> Proposal:
-        each = start.levels, ONLY_FINEST, ONLY_FINEST, ALL_LEVELS, ALL_LEVELS
-        levels = Levels(*(xp.asarray(xp.stack(ends)[kind]) for ends in zip(*each, strict=True)))
+        levels = choose(start.is_forecast, lambda: FROM_COARSE, lambda: ALL_LEVELS)
+        levels = choose(kind == int(Turn.REFINE), lambda: ONLY_FINEST, lambda: levels)
         is_first = state.visits is None or kind == int(Turn.FIRST)
         rivals = choose(is_first, lambda: start.candidates, lambda: state.visits.candidates)
         return Proposal(pose, levels, jax.tree.map(lambda a: jnp.asarray(a[index]), rivals))
@@ -185,22 +189,24 @@ def _body_turn(
     posture, visits, xp = state.posture, state.visits, library(state)
     proposal = _proposal(task, xrays, start, state, kind, index)
     is_whole_ok = (start.status == int(Status.OK)) & (task.bodies.whole is not None)
-    new = visit(task, xrays, posture, index, proposal, is_whole_ok)
+    may_have_jumped = start.is_forecast & (kind == int(Turn.FIRST))
+    new = visit(task, xrays, posture, index, proposal, is_whole_ok, may_have_jumped)
+    moved, confidence = xp.asarray(new.moved), xp.asarray(new.confidence)
     if visits is None:
         visits = jax.tree.map(lambda leaf: xp.stack([xp.asarray(leaf)] * MOST_BODIES), new)
     kept = state._replace(
         posture=posture._replace(poses=put(posture.poses, index, new.result.pose.matrix)),
         visits=put(visits, index, new),
         is_stale=put(state.is_stale, index, False),
-        moved=xp.maximum(state.moved, xp.asarray(new.moved)),
+        moved=xp.maximum(state.moved, xp.where(confidence > _USEFUL, moved, 0)),
     )
-    is_better = xp.asarray(new.confidence) > xp.maximum(visits.confidence[index], _USEFUL)
+    is_better = confidence > xp.maximum(visits.confidence[index], _USEFUL)
     return choose((kind < int(Turn.BORROW)) | is_better, lambda: kept, lambda: state)
 
 
 def _shared_turn(task: Task, xrays: Sequence[Xray], start: Start, state: _State) -> _State:
     xp, posture, cameras = library(state), state.posture, state.cameras
-    is_stale = (state.moved > start.slack) | (~_fit_well(state) & (state.moved > 1))
+    is_stale = _has_moved(start, state) | (~_fit_well(state) & (state.moved > _SLACK[0]))
     if task.bodies.tissue is not None:
         posture = posture._replace(tissue=tissue_pose(task.bodies, xrays, posture))
     has_stepped = np.False_

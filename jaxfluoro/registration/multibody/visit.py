@@ -26,6 +26,7 @@ from ..region import snug_region
 from ..result import Result
 from ..rough import limits_of
 from ..search import Proposal, propose
+from ..search.jumps import caught_up
 from ..search.twins import has_twin, with_twin
 from ..solve import FROM_COARSE
 from ..solvers import GaussNewton
@@ -70,6 +71,7 @@ def visit(
     index: Any,
     proposal: Proposal,
     is_whole_ok: Any,
+    may_have_jumped: Any,
 ) -> Visit:
     """Solve for one body in its own windows on the X-rays, and assess it."""
 
@@ -78,8 +80,12 @@ def visit(
         shown = as_shown(xrays, body)
 
         def on(canvas: int) -> Visit:
-            where = proposal.values, region.center, region.radius, canvas_for(xrays, canvas)
-            scene = scene_of(body.outline, windows(shown, *where), region, proposal.values)
+            start = proposal.values
+            views = windows(shown, start, region.center, region.radius, canvas_for(xrays, canvas))
+            pose = choose(
+                may_have_jumped, lambda: caught_up(body, views, region.center, start), lambda: start
+            )
+            scene = scene_of(body.outline, views, region, pose)
             scene = scene._replace(
                 views=_against_others(task, posture, index, body, scene.views, scene.center),
                 clicks=_own_clicks(task, index),
@@ -187,7 +193,7 @@ def _springs(joints: Joints, poses: Any, index: Any, stiffness: Any) -> JointsTe
 def _motion(
     scene: Scene, pose: Pose, posture: Posture, index: Any, joints: Joints
 ) -> tuple[Float[Array, ""], Bool[Array, ""]]:
-    """The pixels by which a body has moved, and whether it lies as a neighbor or the tissue does."""
+    """The pixels that a body has moved, and whether it lies as a neighbor or the tissue does."""
     poses = jnp.asarray(posture.poses)
     others = jnp.concatenate(
         [jnp.stack([poses[index], posture.tissue]), poses[joints.others[index]]]

@@ -86,7 +86,7 @@ def checked_job(
     whole = ready if labels is None else prepare(volume)
     parts = ready.pyramid, None if labels is None and radius is None else whole.pyramid
     (pyramid, whole), target, radius = not_differentiable((parts, target, radius), _ONLY_BY)
-    region = region_of(pyramid.outline, target, radius)
+    region = region_of(pyramid, target, radius)
     return Job(pyramid, region, objective, solver, resolution or objective.needs.finest, whole)
 
 

@@ -50,7 +50,7 @@ def learn_prior(
             f"give X-rays, and one pose or one for each: not {len(xrays)} and {len(poses)}"
         )
     pyramid, priors = prepare(volume).pyramid, []
-    ball = region_of(pyramid.outline)
+    ball = region_of(pyramid)
     for number, (xray, one) in enumerate(zip(xrays, poses, strict=True), start=1):
         camera = checked_xrays(xray if isinstance(xray, Xray) else [xray], one)[0].require_camera()
         one = checked_view(camera, one)

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from ..geometry.camera import Camera
 from ..geometry.linalg import dot, length, product, transform
 from ..geometry.pose import Pose
-from ..projection.pyramid import Outline
+from ..projection.pyramid import Outline, VolumePyramid
 from ..stages import stage
 
 # A coarse voxel with less than this share of the densest one's attenuation counts as empty.
@@ -38,14 +38,15 @@ class Region(NamedTuple):
 
 
 def region_of(
-    outline: Outline,
+    volume: VolumePyramid,
     target: Float[Array, "3"] | None = None,
     radius: Float[Array, ""] | None = None,
 ) -> Region:
     """The ball of `radius` about `target`, or else the one that holds all but air."""
     point = np.zeros(3, np.float32) if target is None else target
     reach = np.float32(0) if radius is None else radius
-    return _region(outline, point, reach, np.bool_(target is not None))
+    flags = np.bool_(target is not None), np.bool_(volume.depths is not None)
+    return _region(volume.outline, point, reach, *flags)
 
 
 @stage
@@ -54,6 +55,7 @@ def _region(
     target: Float[ArrayLike, "3"],
     radius: Float[ArrayLike, ""],
     has_target: Bool[ArrayLike, ""],
+    is_mesh: Bool[ArrayLike, ""],
 ) -> Region:
     middle = outline.corners.mean(0)
     whole = length(outline.corners - middle).max()
@@ -64,6 +66,8 @@ def _region(
     spread += np.eye(3, dtype=np.float32) * outline.voxel_sizes[-1] ** 2 / 12
     # A uniform ball's radius is 2.24 standard deviations.
     core = jnp.maximum(2.8 * dot(spread[0], jnp.cross(spread[1], spread[2])) ** (1 / 6), whole / 3)
+    # A mesh shows only its outline, so most of that must be in view.
+    core = jnp.where(is_mesh, jnp.minimum(2 * core, whole), core)
     center, core, radius = (
         jnp.where(jnp.greater(radius, 0), chosen, usual)
         for chosen, usual in ((target, middle), (jnp.minimum(core, radius), core), (radius, whole))
@@ -71,10 +75,14 @@ def _region(
     return Region(center, radius, core, jnp.asarray(target), jnp.asarray(has_target, bool))
 
 
-@stage
-def snug_region(outline: Outline) -> Region:
+def snug_region(volume: VolumePyramid) -> Region:
     """The ball that holds a small body, without the empty corners of its box."""
-    region, (mass, points) = region_of(outline), outline.masses()
+    return _snug(volume.outline, region_of(volume))
+
+
+@stage
+def _snug(outline: Outline, region: Region) -> Region:
+    mass, points = outline.masses()
     is_matter = (mass > _FAINT * mass.max())[:, None]
     low, high = (end(jnp.where(is_matter, points, region.center), 0) for end in (jnp.min, jnp.max))
     center = (low + high) / 2

@@ -91,7 +91,7 @@ def _alone(
 
 
 def _job(volume: VolumePyramid, landmarks: Landmarks | None) -> Job:
-    job = Job(volume, region_of(volume.outline), DEFAULT_OBJECTIVE, GaussNewton(), None)
+    job = Job(volume, region_of(volume), DEFAULT_OBJECTIVE, GaussNewton(), None)
     return job._replace(clicks=landmarks and ClicksTerm.of(landmarks))
 
 

@@ -76,7 +76,7 @@ def visit(
     """Solve for one body in its own windows on the X-rays, and assess it."""
 
     def of_kind(body: VolumePyramid) -> Visit:
-        region = snug_region(body.outline)
+        region = snug_region(body)
         shown = as_shown(xrays, body)
 
         def on(canvas: int) -> Visit:
@@ -145,7 +145,7 @@ def search_for(
 
     def of_kind(body: VolumePyramid) -> Proposal:
         assert task.search is not None
-        region = snug_region(body.outline)
+        region = snug_region(body)
         reach = region.radius + np.float32(task.search.mm)
         views = windows(as_shown(xrays, body), start, region.center, reach, canvas_for(xrays))
         point = start.apply(region.center)
@@ -158,7 +158,7 @@ def search_for(
 def tissue_pose(bodies: Bodies, xrays: Sequence[Xray], posture: Posture) -> Float[Array, "4 4"]:
     """The pose of the rest of the CT, with the bodies in place. A coarse one will do."""
     assert bodies.tissue is not None
-    region, start = snug_region(bodies.tissue.outline), Pose(jnp.asarray(posture.tissue))
+    region, start = snug_region(bodies.tissue), Pose(jnp.asarray(posture.tissue))
     views = windows(xrays, start, region.center, region.radius, canvas_for(xrays, _SMALL))
     scene = scene_of(bodies.tissue.outline, views, region, start)
     scene = scene._replace(

@@ -15,6 +15,7 @@ from ..unknowns import PROBES
 
 # Only this many times as many poses as are wanted are looked at.
 _SHORTLIST = 8
+_USUAL_COVERAGE = 0.25
 
 
 class Scored(NamedTuple):
@@ -63,6 +64,16 @@ def distinct(
     is_spare = chosen == len(ranks)
     chosen = jnp.where(is_spare, 0, chosen)
     return Scored(Pose(matrices[chosen]), jnp.where(is_spare, 0, -scores[chosen]))
+
+
+def for_its_size(loss: Float[Array, ""], drrs: Float[Array, "views r c"]) -> Float[Array, ""]:
+    """A small body's loss, as if it covered a usual share of its windows.
+
+    The loss is a mean over those, so a plate that is seen face on and fits in part would otherwise
+    beat one that is seen edge on and fits wholly.
+    """
+    coverage = jnp.mean(jnp.abs(drrs) > 0.05 * jnp.abs(drrs).max(), dtype=jnp.float32)
+    return loss * jnp.sqrt(_USUAL_COVERAGE / jnp.maximum(coverage, 0.02))
 
 
 def with_first(pose: Pose, poses: Pose) -> Pose:

@@ -29,7 +29,9 @@ from ..region import Region, pivot
 from ..solve import ONLY_COARSE, ONLY_FINEST, UP_TO_COARSE, Levels, Solution
 from ..solvers import GaussNewton
 from ..terms.correlation import LocalNCC
-from .ranking import Scored, distinct, with_first
+from ..unknowns import Projector
+from ..views import View
+from .ranking import Scored, distinct, for_its_size, with_first
 from .screening import APART, KEPT
 from .survey import Survey
 
@@ -84,13 +86,26 @@ def refine_rivals(
         )
         scene = scene_of(volume.outline, views, region, queue.pose)
         found = refine(volume, scene, LocalNCC(), RANKING_SOLVER, queue.levels)
-        queue, candidates, goes_on = _advance(queue, found.values, found.loss, survey, region)
+        where = volume, scene, region, found.values
+        loss = choose(survey.is_small, lambda: _sized(*where, found.loss), lambda: found.loss)
+        queue, candidates, goes_on = _advance(queue, found.values, loss, survey, region)
         return queue, (scene, found, candidates), goes_on
 
     queue = _first_queue(volume.outline, survey, region, kept, start, effort)
     scene, best, candidates = repeat(refine_next, queue, traced=is_traced(queue))[1]
     assert best.linearization is not None
     return candidates._replace(confidence=confidence_of(scene, best.linearization, candidates))
+
+
+@stage
+def _sized(
+    volume: VolumePyramid, scene: Scene, region: Region, pose: Pose, loss: Float[Array, ""]
+) -> Float[Array, ""]:
+    def drr(view: View) -> Float[Array, "r c"]:
+        camera = view.around(scene.center, region.core, (32, 32)).camera
+        return Projector.of(volume, camera, camera.pixel_size(scene.center))(pose)
+
+    return for_its_size(loss, jax.lax.map(drr, scene.views))
 
 
 @stage

@@ -19,7 +19,7 @@ from ..terms.correlation import LocalNCC
 from ..terms.image import ImageTerm
 from ..unknowns import RigidBody
 from ..views import View
-from .ranking import Scored, distinct
+from .ranking import Scored, distinct, for_its_size
 from .survey import Survey
 
 #: The poses that descend together, and those that go on to the next pyramid level.
@@ -78,7 +78,9 @@ def _descend_all(
         own = coarser(views, center, region.core, _SIDE)._replace(pixel_sizes=usual.pixel_sizes)
         problem = Problem(RigidBody(volume, center, basis), _TERMS, prepared(_TERMS, own))
         found = descend_from(problem, _SOLVER, pose)
-        return Scored(found.values, jnp.where(jnp.isfinite(found.loss), found.loss, 0))
+        drrs = found.linearization.fit.drrs  # pyright: ignore[reportOptionalMemberAccess]
+        loss = jnp.where(survey.is_small, for_its_size(found.loss, drrs), found.loss)
+        return Scored(found.values, jnp.where(jnp.isfinite(loss), loss, 0))
 
     def add_batch(number: Any, found: Scored) -> Scored:
         new = jax.vmap(one)(take(found.poses, number))

@@ -38,6 +38,9 @@ _CHUNK = 52
 _APART = 0.11
 # How many pixels a find slides along its ray.
 _SLIDES = np.arange(-40, 41, dtype=np.float32)
+# The share of the beam that the darkest pixel is taken to get, and the gain that brings a mesh's
+# features to about the scale of the others.
+_SCATTER, _GAIN = 0.02, 3.0
 _Z = np.array([0, 0, 1], np.float32)
 
 
@@ -73,12 +76,13 @@ def spot(
     """The `SPOTTED` best starts that view `index` gives, best first."""
     view, frame = take((survey.views, survey.frames), index)
     turns = jnp.resize(within.turns, (-(-len(within.turns) // _CHUNK), _CHUNK, 3, 3))
+    is_mesh = volume.depths is not None
     # A long bone's templates show only a part of it, which leaves more pixels across.
     usual = jnp.sqrt(region.core * region.radius) / (rings.RADIUS - 1)
 
     def add_depth(number: Any, best: Float[Array, "chunks rolls chunk 4"]) -> Array:
         depth = within.depths[number]
-        plane = _plane_of(view, frame, depth, usual)
+        plane = _plane_of(view, frame, depth, usual, is_mesh)
         found = _correlate(volume, plane, turns, within)
         return jnp.where(found[..., :1] > best[..., :1], found, best)
 
@@ -104,7 +108,7 @@ def spot(
     if len(survey.views.image) == 1:
         return found.poses
     other, beside = take((survey.views, survey.frames), (index + 1) % len(survey.views.image))
-    plane = _plane_of(other, beside, beside.distance, usual)
+    plane = _plane_of(other, beside, beside.distance, usual, is_mesh)
     poses, gains = jax.vmap(lambda pose: _slide(volume, plane, frame, within, pose))(found.poses)
     return take(poses, jnp.argsort(found.losses - gains))
 
@@ -127,7 +131,9 @@ class _Plane(NamedTuple):
     pixel: Float[Array, ""]
 
 
-def _plane_of(view: View, frame: BeamFrame, depth: Any, pixel: Float[Array, ""]) -> _Plane:
+def _plane_of(
+    view: View, frame: BeamFrame, depth: Any, pixel: Float[Array, ""], is_mesh: bool
+) -> _Plane:
     width = frame.width * depth / frame.distance
     pixel = jnp.maximum(pixel, 1.1 * width / (_PLANE - rings.SIDE))
     frame = frame._replace(distance=depth, width=width)
@@ -137,7 +143,12 @@ def _plane_of(view: View, frame: BeamFrame, depth: Any, pixel: Float[Array, ""])
     down, across = np.indices((_PLANE, _PLANE), np.float32) - _PLANE / 2
     points = frame.anchor + apply(frame.axes[:, :2], jnp.stack([across, down], -1) * pixel)
     image, weight = sampled(view, points, 0.4 * pixel / view.camera.pixel_size(frame.anchor))
-    return _Plane(features(image, weight), weight > 0, camera, frame, pixel)
+    if is_mesh:
+        # In line integrals metal has the strongest edges of all, and that is kept as a clue.
+        found = _GAIN * features(-jnp.log(1 + _SCATTER - image), weight, 0.25)
+    else:
+        found = features(image, weight)
+    return _Plane(found, weight > 0, camera, frame, pixel)
 
 
 def _template(

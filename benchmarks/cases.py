@@ -136,12 +136,17 @@ def read(name: str) -> jf.Volume:
 
 
 def _simulated_set() -> tuple[jf.Prepared, list[Case]]:
-    """Any direction within 30 degrees of the axial plane, any roll, and an oblong detector."""
     ct = read("new")
-    ready, random, cases = jf.prepare(ct), np.random.default_rng(0), []
+    ready = jf.prepare(ct)
+    return ready, simulated(ready, np.asarray(ct.center), 50, 0)
+
+
+def simulated(ready: jf.Prepared, point: np.ndarray, mm: float, seed: int) -> list[Case]:
+    """Views within `mm` of a point: within 30 degrees of the axial plane, at any roll, oblong."""
+    random, cases = np.random.default_rng(seed), []
     for _ in range(COUNT):
         truth = jf.Pose.exp(np.r_[random.normal(size=3), random.uniform(-300, 300, 3)])
-        center = np.asarray(ct.center) + random.uniform(-50, 50, 3)
+        center = point + random.uniform(-mm, mm, 3)
         sod, primary = random.uniform(620, 900), random.uniform(0, 360)
         xrays = []
         for turn in (0, random.uniform(50, 90)):
@@ -162,4 +167,4 @@ def _simulated_set() -> tuple[jf.Prepared, list[Case]]:
         middle = np.asarray(truth.apply(center))
         starts = {name: off(truth, middle, limits, random) for name, limits in RANGES.items()}
         cases.append(Case(xrays, truth, starts, middle + CUBE))
-    return ready, cases
+    return cases

@@ -88,16 +88,27 @@ def triangulated_error(
 
 
 def photograph(
-    ready: jf.Prepared, camera: jf.Camera, pose: jf.Pose, random: np.random.Generator
+    ready: jf.Prepared,
+    camera: jf.Camera,
+    pose: jf.Pose,
+    random: np.random.Generator,
+    **options: Any,
 ) -> jf.Xray:
     """The X-ray of `pixels`."""
-    return jf.Xray.from_intensity(pixels(ready, camera, pose, random), camera)
+    return jf.Xray.from_intensity(pixels(ready, camera, pose, random, **options), camera)
 
 
 def pixels(
-    ready: jf.Volume | jf.Prepared, camera: jf.Camera, pose: jf.Pose, random: np.random.Generator
+    ready: jf.Volume | jf.Prepared,
+    camera: jf.Camera,
+    pose: jf.Pose,
+    random: np.random.Generator,
+    is_automatic: bool = False,
 ) -> np.ndarray:
-    """An 8-bit X-ray with a rod, wires, gas, scatter, noise, gamma and, in half, a round field."""
+    """An 8-bit X-ray with a rod, wires, gas, scatter, noise, gamma and, in half, a round field.
+
+    If the exposure `is_automatic`, as on a C-arm, it suits the median pixel, and air saturates.
+    """
     drr = np.asarray(jf.render(ready, camera, pose))
     side = min(camera.shape)
     points = (np.moveaxis(np.indices(camera.shape), 0, -1) - np.divide(camera.shape, 2)) / side
@@ -109,7 +120,12 @@ def pixels(
     for _ in range(3):
         squared = ((points - random.uniform(-0.4, 0.4, 2)) ** 2).sum(-1) / 0.06**2
         drr = np.maximum(drr - 0.4 * np.sqrt(np.maximum(1 - squared, 0)), 0)
-    detector = jf.Detector(random.uniform(70, 110), 6e4, random.uniform(0.3, 1.0))
+    kvp, scatter, photons = random.uniform(70, 110), random.uniform(0.3, 1.0), 6e4
+    if is_automatic:
+        # Air that reaches the detector unhindered is kept out by a wedge filter.
+        drr = np.maximum(drr, np.median(drr) - 2.5)
+        photons = min(2000 / float(jf.Detector(kvp).transmission(np.median(drr))), 1e8)
+    detector = jf.Detector(kvp, photons, scatter)
     signal = np.asarray(detector(drr, key=jax.random.key(random.integers(2**31))))
     shown = np.clip(signal / np.percentile(signal, 95), 0, 1) ** random.uniform(0.4, 0.8)
     if random.random() < 0.5:
@@ -141,7 +157,9 @@ def _simulated_set() -> tuple[jf.Prepared, list[Case]]:
     return ready, simulated(ready, np.asarray(ct.center), 50, 0)
 
 
-def simulated(ready: jf.Prepared, point: np.ndarray, mm: float, seed: int) -> list[Case]:
+def simulated(
+    ready: jf.Prepared, point: np.ndarray, mm: float, seed: int, **options: Any
+) -> list[Case]:
     """Views within `mm` of a point: within 30 degrees of the axial plane, at any roll, oblong."""
     random, cases = np.random.default_rng(seed), []
     for _ in range(COUNT):
@@ -162,7 +180,9 @@ def simulated(ready: jf.Prepared, point: np.ndarray, mm: float, seed: int) -> li
             roll = jf.Pose.exp(np.r_[camera.direction * random.uniform(-3, 3), 0, 0, 0], center)
             matrix = np.asarray(camera.matrix, float) @ np.asarray((roll @ truth.inverse()).matrix)
             xrays.append(
-                photograph(ready, jf.Camera.from_matrix(matrix, camera.shape), truth, random)
+                photograph(
+                    ready, jf.Camera.from_matrix(matrix, camera.shape), truth, random, **options
+                )
             )
         middle = np.asarray(truth.apply(center))
         starts = {name: off(truth, middle, limits, random) for name, limits in RANGES.items()}

@@ -41,11 +41,16 @@ def resized(ct: jf.Volume, shape: tuple[int, int, int]) -> jf.Volume:
     return jf.Volume(values, np.asarray(ct.world_from_voxel) @ old_from_new)
 
 
-def seconds(function: Callable[[], Any]) -> float:
-    """The wall time of one call, until its results are ready."""
+def timed(function: Callable[[], Any]) -> tuple[float, Any]:
+    """The wall time of one call, until its results are ready, and those."""
     start = time.perf_counter()
-    jax.block_until_ready(function())
-    return time.perf_counter() - start
+    result = jax.block_until_ready(function())
+    return time.perf_counter() - start, result
+
+
+def seconds(function: Callable[[], Any]) -> float:
+    """The wall time of one call."""
+    return timed(function)[0]
 
 
 def warm_seconds(function: Callable[[], Any], repeats: int = 7) -> float:

@@ -65,10 +65,10 @@ class Hypotheses(NamedTuple):
     most_shift: Float[ArrayLike, ""]
 
 
-def about_start(search: Search) -> Hypotheses:
-    """Turns about two axes at once tilt the beam by up to root 2 as much; so do shifts move it."""
-    turn = math.radians(min(180.0, math.sqrt(2) * search.degrees + _SPACING / 4))
-    shift = math.sqrt(2) * search.mm
+def about_start(search: Search, axes: int) -> Hypotheses:
+    """The range for so many axes at their limits at once. Three are rare, and cost twice as much."""
+    turn = math.radians(min(180.0, math.sqrt(axes) * search.degrees + _SPACING / 4))
+    shift = math.sqrt(axes) * search.mm
     depths = _evenly(min(shift, USUAL_DISTANCE / 2), USUAL_DISTANCE / _MOST_DEPTHS)
     return _tables(spiral(math.cos(turn), 1.0), depths, turn, shift)
 

@@ -34,6 +34,8 @@ from .survey import survey_of
 _EFFORT = 1 / 3
 # Each round tries this many times as many starts as the one before.
 _GROWTH = 6
+# The number of the round that only solves from the start.
+_FROM_START = -1
 
 
 class _Progress(NamedTuple):
@@ -62,36 +64,38 @@ def find(
     the source, unless that `is_unusual`.
     """
     survey = survey_of(volume, xrays, region, start, search, is_unusual)
-    hypotheses = everywhere() if start is None else about_start(search)
-    spans, traced = _spans(hypotheses), is_traced(survey)
-    xp = library(is_brief, survey)
+    likely, whole = (everywhere() if start is None else about_start(search, n) for n in (2, 3))
+    spans, traced, xp = _spans(whole), is_traced(survey), library(is_brief, survey)
     efforts = xp.where(survey.is_small, np.sum(spans[:, 1] <= SPOTTED, dtype=np.int32), len(spans))
-    efforts = xp.where(is_brief, 1, efforts)
+    rounds = xp.where(is_brief, 1, efforts) * len(xrays)
+    # For a large volume, a view's first round leaves out the corners of the range.
+    is_staged = ~xp.asarray(survey.is_small) & (start is not None)
 
     def play(last: _Progress) -> tuple[_Progress, Candidates, Any]:
         effort, index = last.rounds // len(xrays), last.rounds % len(xrays)
-        report("searching", last.rounds, efforts * len(xrays))
-        starts = choose(
-            effort == 0,
-            lambda: add_starts(
-                volume, survey, region, start, hypotheses, spans[-1, 1], index, last.starts
-            ),
-            lambda: last.starts,
-        )
-        span = (jnp.asarray(spans) if traced else spans)[effort]
+        report("searching", last.rounds, rounds)
+        is_likely, is_anew = is_staged & (effort == 0), is_staged & (effort == 1)
+
+        def new_starts() -> Pose:
+            hypotheses = choose(is_likely, lambda: likely, lambda: whole)
+            count = xp.where(is_likely, spans[0, 1], spans[-1, 1])
+            return add_starts(volume, survey, region, start, hypotheses, count, index, last.starts)
+
+        starts = choose((effort == 0) | is_anew, new_starts, lambda: last.starts)
+        span = xp.asarray(spans)[effort] * xp.where(is_anew, np.int32([0, 1]), np.int32(1))
         kept = choose(
-            effort < 0,
+            effort == _FROM_START,
             lambda: last.kept,
             lambda: screen(volume, survey, region, starts, index, span, last.kept),
         )
         candidates = refine_rivals(volume, xrays, survey, region, kept, start, effort)
-        has_more = last.rounds + 1 < efforts * len(xrays)
-        goes_on = has_more & (candidates.confidence < BEYOND_DOUBT)
+        goes_on = (last.rounds + 1 < rounds) & (candidates.confidence < BEYOND_DOUBT)
         return _Progress(last.rounds + 1, starts, kept), candidates, goes_on
 
     nothing = Scored(_identities(KEPT), jnp.asarray(np.ones(KEPT, np.float32)))
-    first = _Progress(-is_near.astype(np.int32), _identities(len(xrays), MOST_STARTS), nothing)
-    return repeat(play, first, traced=traced)[1]
+    first = _FROM_START * is_near.astype(np.int32)
+    progress = _Progress(first, _identities(len(xrays), MOST_STARTS), nothing)
+    return repeat(play, progress, traced=traced)[1]
 
 
 def _spans(hypotheses: Hypotheses) -> Integer[np.ndarray, "rounds 2"]:

@@ -1,0 +1,50 @@
+"""Catching up with a body that has jumped between frames, by one correlation in each view."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ...geometry.linalg import product
+from ...geometry.pose import Pose
+from ...projection.pyramid import VolumePyramid
+from ...stages import stage
+from ..assess.match import correlations
+from ..unknowns import Projector
+from ..views import View
+from .correlate import features
+
+# The side of the images that are correlated, and the longest jump, in their pixels.
+_SIDE, _REACH = 48, 13
+# A peak counts if it is this many times as high as the correlation at a typical shift.
+_SIGNIFICANT = 5.0
+
+
+@stage
+def caught_up(volume: VolumePyramid, views: View, center: Float[Array, "3"], pose: Pose) -> Pose:
+    """The pose, shifted to where stacked windows about a point of the body show it."""
+    point = pose.apply(center)
+    shifts = np.fft.fftfreq(_SIDE, 1 / _SIDE).astype(np.float32)
+    shifts = np.stack(np.meshgrid(shifts, shifts), -1).reshape(-1, 2)
+    # Of two peaks that are about as high, the nearer wins.
+    odds = np.maximum(1 - 0.3 * (np.hypot(*shifts.T) / _REACH) ** 2, 0)
+    odds *= np.hypot(*shifts.T) <= _REACH
+
+    def in_view(view: View) -> tuple[Float[Array, "2 3"], Float[Array, "2"]]:
+        step = jnp.full(2, len(view.image) / _SIDE, jnp.float32)
+        small = view.window((step - 1) / 2, step, (_SIDE, _SIDE))
+        drr = Projector.of(volume, small.camera, small.camera.pixel_size(point))(pose)
+        both = features(small.image, small.weight), features(drr, jnp.ones_like(drr), 0.25)
+        surface = correlations(*both).ravel()
+        best = (surface * odds).argmax()
+        is_clear = surface[best] > _SIGNIFICANT * jnp.sqrt(jnp.mean(surface**2))
+        shift = jnp.asarray(shifts)[best] * is_clear
+        return jax.jacfwd(small.camera.project)(point), shift
+
+    slopes, found = jax.lax.map(in_view, views)
+    slopes = slopes.reshape(-1, 3)
+    normal = product(slopes.T, slopes)
+    # Along a beam that no other view crosses, the body stays where it is.
+    normal += 0.01 * jnp.trace(normal) * np.eye(3, dtype=np.float32)
+    shift = jnp.linalg.solve(normal, product(found.ravel(), slopes))
+    return Pose(pose.matrix.at[:3, 3].add(jnp.nan_to_num(shift)))

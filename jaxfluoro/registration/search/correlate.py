@@ -36,6 +36,8 @@ SIDE = 40
 _DETAIL, _WINDOW = 1.25, 1.2
 # A feature that the edge of the scan explains wholly keeps 1 / sqrt(1 + this) of its strength.
 _CUT = 30.0
+# The sigma, in pixels, over which a feature must run straight to count as a line.
+_STRAIGHT = 2.5
 _Z = np.array([0, 0, 1], np.float32)
 # The shifts, in pixels, at which a template lies wholly inside the DRR.
 _SHIFTS = np.indices((SIDE, SIDE), np.float32).reshape(2, -1).T - SIDE // 2
@@ -164,7 +166,8 @@ def _resampled(
     images, inside = sampled(view, world, 0.4 * math.sqrt(view.image.size) / SIDE)
     # Dividing by the root of the area makes chance peaks equally high for every template.
     area = inside.sum((1, 2), keepdims=True) + 1
-    return jax.vmap(features)(images, inside) / jnp.sqrt(area) / SIDE
+    found = jax.vmap(features)(images, inside)
+    return found * jax.vmap(curved_share)(found) / jnp.sqrt(area) / SIDE
 
 
 def sampled(
@@ -189,6 +192,16 @@ def features(
     """Detail over a power of its local variance. By default, that variance becomes one."""
     detail = high_pass(image / jnp.maximum(jnp.abs(image).max(), 1e-30), weight, _DETAIL)
     return detail * local_variance(detail, _WINDOW) ** -power
+
+
+def curved_share(found: Float[Array, "r c"]) -> Float[Array, "r c"]:
+    """Near 0 where features run straight, by their structure tensor, and near 1 elsewhere.
+
+    The skin, the table and rods are long lines, which would match at any place along them.
+    """
+    down, across = jnp.gradient(found)
+    a, b, c = blur(jnp.stack([down**2, down * across, across**2]), _STRAIGHT)
+    return 4 * (a * c - b**2) / ((a + c) ** 2 + 1e-12)
 
 
 def _drr_features(beam: Beam, pixel: Float[Array, ""]) -> Float[Array, "r c"]:

@@ -66,7 +66,7 @@ class Hypotheses(NamedTuple):
 
 
 def about_start(search: Search, axes: int) -> Hypotheses:
-    """The range for so many axes at their limits at once. Three are rare, and cost twice as much."""
+    """The range for so many axes at their limits at once. Three are rare, and cost far more."""
     turn = math.radians(min(180.0, math.sqrt(axes) * search.degrees + _SPACING / 4))
     shift = math.sqrt(axes) * search.mm
     depths = _evenly(min(shift, USUAL_DISTANCE / 2), USUAL_DISTANCE / _MOST_DEPTHS)
@@ -79,6 +79,14 @@ def everywhere() -> Hypotheses:
     leans = np.abs(np.degrees(directions[:, 0]) - 90)
     every = _tables(directions[leans.argsort()], np.array(_USUAL_OFFSETS), math.pi, 0.0)
     return every._replace(upright_count=np.int32((leans <= _LEAN).sum()))
+
+
+def staggered(hypotheses: Hypotheses) -> Hypotheses:
+    """The same range, with the directions turned into the gaps between those."""
+    polar, azimuth = np.asarray(hypotheses.directions).T
+    along = np.radians(_SPACING) / 2 / np.maximum(np.sin(polar), 0.05)
+    directions = np.stack([polar + np.radians(_SPACING) / 2, azimuth + along], 1)
+    return hypotheses._replace(directions=directions.astype(np.float32))
 
 
 def _tables(

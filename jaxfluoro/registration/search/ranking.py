@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Integer
+from jaxtyping import Array, Float
 
 from ...geometry.linalg import apply, dot
 from ...geometry.pose import Pose
@@ -13,8 +13,10 @@ from ..beam_frame import BeamFrame
 from ..region import Region
 from ..unknowns import PROBES
 
+#: The starts that one correlation of a view gives.
+STARTS = 128
 # Only this many times as many poses as are wanted are looked at.
-_SHORTLIST = 8
+_SHORTLIST = 16
 _USUAL_COVERAGE = 0.25
 
 
@@ -27,18 +29,16 @@ class Scored(NamedTuple):
 
 def distinct(
     scored: Scored,
-    room: int,
+    count: int,
     frame: BeamFrame,
     region: Region,
     apart: float,
-    count: Integer[ArrayLike, ""] | None = None,
 ) -> Scored:
     """The `count` best poses, less those within `apart` image widths of a better one.
 
-    The result has `room` entries, which is also the default `count`. Spare ones have a loss of 0.
+    Spare entries have a loss of 0.
     """
-    count = np.int32(room) if count is None else count
-    scores, order = jax.lax.top_k(-scored.losses, min(len(scored.losses), _SHORTLIST * room))
+    scores, order = jax.lax.top_k(-scored.losses, min(len(scored.losses), _SHORTLIST * count))
     matrices = scored.poses.matrix[order]
 
     def probes(matrix: Float[Array, "4 4"]) -> tuple[Float[Array, "24"], Float[Array, ""]]:
@@ -58,9 +58,8 @@ def distinct(
         is_far = ((places - places[index]) ** 2).sum(1) > limit
         return is_left & is_far, chosen.at[number].set(index)
 
-    is_left = (ranks < _SHORTLIST * count) & (scores == scores)
-    state = is_left, jnp.full(room, len(ranks), jnp.int32)
-    chosen = jax.lax.fori_loop(jnp.int32(0), count, choose_next, state)[1]
+    state = scores == scores, jnp.full(count, len(ranks), jnp.int32)
+    chosen = jax.lax.fori_loop(jnp.int32(0), jnp.int32(count), choose_next, state)[1]
     is_spare = chosen == len(ranks)
     chosen = jnp.where(is_spare, 0, chosen)
     return Scored(Pose(matrices[chosen]), jnp.where(is_spare, 0, -scores[chosen]))

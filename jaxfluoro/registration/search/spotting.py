@@ -25,11 +25,9 @@ from ..unknowns import Projector
 from ..views import View
 from .correlate import features, sampled, turn_towards
 from .hypotheses import Hypotheses
-from .ranking import Scored, distinct
+from .ranking import STARTS, Scored, distinct
 from .survey import Survey
 
-#: The starts that a view gives a small body.
-SPOTTED = 128
 # The side in pixels of the plane on which the X-ray is searched. It bounds the time.
 _PLANE = 192
 # Directions are tried this many at a time.
@@ -73,7 +71,7 @@ def spot(
     within: Range,
     index: Integer[ArrayLike, ""],
 ) -> Pose:
-    """The `SPOTTED` best starts that view `index` gives, best first."""
+    """The `STARTS` best starts that view `index` gives, best first."""
     view, frame = take((survey.views, survey.frames), index)
     turns = jnp.resize(within.turns, (-(-len(within.turns) // _CHUNK), _CHUNK, 3, 3))
     is_mesh = volume.depths is not None
@@ -91,7 +89,7 @@ def spot(
     best, turns = best.swapaxes(0, 1).reshape(len(rings.ROLLS), -1, 4), turns.reshape(-1, 3, 3)
     is_tried = np.arange(len(turns), dtype=np.int32) < within.count
     is_tried &= np.abs(rings.ROLLS)[:, None] <= hypotheses.most_turn + 0.05
-    scores, order = jax.lax.top_k(jnp.where(is_tried, best[..., 0], -1).ravel(), 16 * SPOTTED)
+    scores, order = jax.lax.top_k(jnp.where(is_tried, best[..., 0], -1).ravel(), 16 * STARTS)
 
     def pose_of(number: Integer[Array, ""]) -> Pose:
         roll, direction = jnp.divmod(number, len(turns))
@@ -104,7 +102,7 @@ def spot(
             affine(turn, frame.source + apply(frame.axes, place) - apply(turn, within.anchor))
         )
 
-    found = distinct(Scored(jax.vmap(pose_of)(order), -scores), SPOTTED, frame, region, _APART)
+    found = distinct(Scored(jax.vmap(pose_of)(order), -scores), STARTS, frame, region, _APART)
     if len(survey.views.image) == 1:
         return found.poses
     other, beside = take((survey.views, survey.frames), (index + 1) % len(survey.views.image))

@@ -17,12 +17,10 @@ from ..beam_frame import BeamFrame, beam_frame
 from ..region import Region
 from .correlate import SIDE, Placement, correlate, templates_of
 from .hypotheses import Hypotheses
-from .ranking import Scored, distinct, with_first
+from .ranking import STARTS, Scored, distinct, with_first
 from .spotting import Range, spot
 from .survey import Survey
 
-#: The most starts that one view gets.
-MOST_STARTS = 640
 # The side in pixels of the window that is correlated.
 _WINDOW = 96
 # Starts that are nearer than this share of the image count as one.
@@ -41,11 +39,10 @@ def add_starts(
     region: Region,
     start: Pose | None,
     hypotheses: Hypotheses,
-    count: Integer[ArrayLike, ""],
     index: Integer[ArrayLike, ""],
     starts: Pose,
 ) -> Pose:
-    """`starts` [views, MOST_STARTS], with the `count` best of view `index` put in their row."""
+    """`starts` [views, STARTS], with the best of view `index` put in their row."""
     where = volume.outline, survey, region, start, hypotheses, index
 
     def small() -> Pose:
@@ -55,7 +52,7 @@ def add_starts(
 
     def large() -> Pose:
         found = correlate(volume, *_window_to_correlate(*where))
-        return _put(_best_starts(found, survey, region, count, index), start, index, starts)
+        return _put(_best_starts(found, survey, region, index), start, index, starts)
 
     return choose(volume.depths is not None or survey.is_small, small, large)
 
@@ -63,7 +60,7 @@ def add_starts(
 @stage
 def _put(poses: Pose, start: Pose | None, index: Integer[ArrayLike, ""], starts: Pose) -> Pose:
     poses = poses if start is None else with_first(start, poses)
-    return Pose(starts.matrix.at[index, : len(poses.matrix)].set(poses.matrix))
+    return Pose(starts.matrix.at[index].set(poses.matrix))
 
 
 @stage
@@ -99,11 +96,10 @@ def _best_starts(
     found: Scored,
     survey: Survey,
     region: Region,
-    count: Integer[ArrayLike, ""],
     index: Integer[ArrayLike, ""],
 ) -> Pose:
     scored = Scored(Pose(found.poses.matrix.reshape(-1, 4, 4)), found.losses.ravel())
-    return distinct(scored, MOST_STARTS, take(survey.frames, index), region, _APART, count).poses
+    return distinct(scored, STARTS, take(survey.frames, index), region, _APART).poses
 
 
 @stage

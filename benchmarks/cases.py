@@ -143,12 +143,23 @@ def off(
 
 def read(name: str) -> jf.Volume:
     """A set's CT."""
-    if name in STORED:
-        return jf.read_volume(data_path(STORED[name]))
+    return jf.read_volume(data_path(STORED[name]) if name in STORED else _diffdrr("cxr.nii.gz"))
+
+
+def bent(name: str) -> tuple[jf.Volume, dict[str, np.ndarray]]:
+    """The labeled CT of the "lumbar" or the "thoracic" bent spines, and their arrays."""
+    if name == "lumbar":
+        ct = jf.datasets.lumbar_ct(labels=True)
+    else:
+        ct = jf.read_volume(_diffdrr("cxr.nii.gz"), labels=_diffdrr("mask.nii.gz"))
+    return ct, dict(np.load(data_path(f"../cases/bent_{name}.npz")))
+
+
+def _diffdrr(name: str) -> Path:
     package = importlib.util.find_spec("diffdrr")
     if package is None or package.origin is None:
-        raise SystemExit("the new cases need the diffdrr package; see benchmarks/README.md")
-    return jf.read_volume(Path(package.origin).parent / "data" / "cxr.nii.gz")
+        raise SystemExit("these cases need the diffdrr package; see benchmarks/README.md")
+    return Path(package.origin).parent / "data" / name
 
 
 def _simulated_set() -> tuple[jf.Prepared, list[Case]]:

@@ -45,7 +45,8 @@ def main(folder: Path) -> None:
     for part in (folder / "cases", data / "wrist", slices):
         part.mkdir(parents=True)
     for name in jf.datasets.FILES:
-        shutil.copy(jf.datasets.fetch(name), data / name)
+        if not name.startswith("knee/"):
+            shutil.copy(jf.datasets.fetch(name), data / name)
     shutil.copy(pydicom.data.get_testdata_file("CT_small.dcm"), slices / "1-01.dcm")
     (data / STAND_IN).touch()
 

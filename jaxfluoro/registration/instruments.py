@@ -46,5 +46,6 @@ def _foreign(
 @stage
 def _masked(xray: Xray, views: View, found: Float[Array, "views r c"], index: Any) -> Xray:
     corner, step = views.corner[index], views.step[index]
-    is_foreign = resample(found[index], -corner / step, 1 / step, xray.image.shape) > 0.5
+    shape = xray.require_camera().shape
+    is_foreign = resample(found[index], -corner / step, 1 / step, shape) > 0.5
     return eqx.tree_at(lambda xray: xray.mask, xray, xray.mask & ~is_foreign)

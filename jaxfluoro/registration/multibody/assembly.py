@@ -140,9 +140,9 @@ def _packed(parts: Sequence[Prepared]) -> VolumePyramid:
         for part, end in zip(parts, ends, strict=False)
     ]
     rows += rows[-1:] * (MOST_BODIES - len(rows))
-    tables = jax.tree.map(lambda *leaves: jnp.asarray(xp.stack(leaves)), *rows)
+    layout, outline = jax.tree.map(lambda *leaves: jnp.asarray(xp.stack(leaves)), *rows)
     has_mesh = any(part.depths is not None for part in parts)
-    return VolumePyramid(buffer("voxels"), *tables, buffer("depths") if has_mesh else None)
+    return VolumePyramid(buffer("voxels"), layout, outline, buffer("depths") if has_mesh else None)
 
 
 def _are_meshes(parts: Sequence[Prepared]) -> Bool[Array, " bodies"]:

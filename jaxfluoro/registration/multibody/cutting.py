@@ -6,7 +6,7 @@ that tissue in its place, and the parts add up to the whole.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Integer
@@ -53,7 +53,8 @@ def cut_out(ct: Volume, labels: Sequence[int]) -> tuple[list[Cutout], list[list[
         values, marks = np.asarray(ct.values)[box], found[box]
         values = from_hu(values) if ct.unit == "hu" else values
         is_bone = np.isin(marks, labels) | ((marks != 0) & (values > _BONE))
-        distance, nearest = ndimage.distance_transform_edt(~is_bone, spacing, return_indices=True)
+        both: Any = ndimage.distance_transform_edt(~is_bone, spacing, return_indices=True)
+        distance, nearest = both
         owner = marks[tuple(nearest)]
         share = (owner == label) * np.clip((_FADE[1] - distance) / np.ptp(_FADE), 0, 1)
         around = values[(owner == label) & ~is_bone & (distance <= _FADE[1] + spacing.min())]

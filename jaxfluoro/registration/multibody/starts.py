@@ -48,7 +48,7 @@ def begin(
 ) -> tuple[Start, list[Xray]]:
     """Every body's start, and the X-rays to go on with. A CT's landmarks have the key None."""
     bodies, xrays = task.bodies, list(xrays)
-    given = dict(poses) if isinstance(poses, Mapping) else dict.fromkeys(bodies.keys, poses)
+    given: Any = dict(poses) if isinstance(poses, Mapping) else dict.fromkeys(bodies.keys, poses)
     xp = jnp if is_traced((bodies, xrays, poses)) or is_tracing() else np
     status, tissue = np.int32(Status.OK), Pose.identity()
     rivals = no_rivals(xp)

@@ -33,7 +33,7 @@ from ..solvers import GaussNewton
 from ..terms.clicks import ClicksTerm
 from ..terms.correlation import LocalNCC
 from ..terms.joints import JointsTerm
-from ..views import ROOM
+from ..views import ROOM, View
 from .assembly import Bodies, Joints, by_kind
 from .backdrops import Posture, against
 from .cameras import Slopes, slopes_of
@@ -80,7 +80,7 @@ def visit(
         shown = as_shown(xrays, body)
 
         def on(canvas: int) -> Visit:
-            start = proposal.values
+            start: Any = proposal.values
             views = windows(shown, start, region.center, region.radius, canvas_for(xrays, canvas))
             pose = choose(
                 may_have_jumped, lambda: caught_up(body, views, region.center, start), lambda: start
@@ -114,6 +114,7 @@ def _solved(
 ) -> Visit:
     """The solution in a scene. Its covariance comes from the sum, and its status from its part."""
     start, levels, candidates = proposal
+    assert isinstance(start, Pose)
     found = refine(body, scene, task.objective, task.solver, levels)
     pose, evidence = found.values, found.linearization
     if evidence is None or not is_default(task.objective):

@@ -1,8 +1,9 @@
 """The search, in rounds.
 
 A view's first round takes a few of its starts through three sizes of image, and its second takes
-all. A thick body's image changes fast as it turns, so a CT gets a third, from the directions
-between those that were tried. The search ends with the first winner that is beyond doubt.
+the rest. A thick body's image changes fast as it turns, so a CT gets a third round, from directions
+between those that were tried and from the corners of the range. The search ends with the first
+winner that is beyond doubt.
 """
 
 from collections.abc import Sequence

@@ -47,7 +47,7 @@ class Range(NamedTuple):
 
     Attributes:
         turns: Rotations from the volume's axes to the beam's, one for each direction.
-        count: How many of them are used.
+        turn_count: How many of them are used.
         anchor: The point of the volume in the middle of its templates.
         depths: The mm from the source that are tried,
         depth_count: and how many of them.
@@ -55,7 +55,7 @@ class Range(NamedTuple):
     """
 
     turns: Float[Array, "directions 3 3"]
-    count: Integer[ArrayLike, ""]
+    turn_count: Integer[ArrayLike, ""]
     anchor: Float[Array, "3"]
     depths: Float[Array, " depths"]
     depth_count: Integer[ArrayLike, ""]
@@ -87,7 +87,7 @@ def spot(
     nothing = jnp.full((len(turns), len(rings.ROLLS), _CHUNK, 4), -1, jnp.float32)
     best = jax.lax.fori_loop(jnp.int32(0), within.depth_count, add_depth, nothing)
     best, turns = best.swapaxes(0, 1).reshape(len(rings.ROLLS), -1, 4), turns.reshape(-1, 3, 3)
-    is_tried = np.arange(len(turns), dtype=np.int32) < within.count
+    is_tried = np.arange(len(turns), dtype=np.int32) < within.turn_count
     is_tried &= np.abs(rings.ROLLS)[:, None] <= hypotheses.most_turn + 0.05
     scores, order = jax.lax.top_k(jnp.where(is_tried, best[..., 0], -1).ravel(), 16 * STARTS)
 
@@ -105,7 +105,9 @@ def spot(
     found = distinct(Scored(jax.vmap(pose_of)(order), -scores), STARTS, frame, region, _APART)
     if len(survey.views.image) == 1:
         return found.poses
-    other, beside = take((survey.views, survey.frames), (index + 1) % len(survey.views.image))
+    other, beside = take(
+        (survey.views, survey.frames), (jnp.asarray(index) + 1) % len(survey.views.image)
+    )
     plane = _plane_of(other, beside, beside.distance, usual, is_mesh)
     poses, gains = jax.vmap(lambda pose: _slide(volume, plane, frame, within, pose))(found.poses)
     return take(poses, jnp.argsort(found.losses - gains))
@@ -164,7 +166,7 @@ def _correlate(
     volume: VolumePyramid, plane: _Plane, turns: Float[Array, "chunks chunk 3 3"], within: Range
 ) -> Float[Array, "chunks rolls chunk 4"]:
     """For each direction and roll, the best correlation and the anchor's place in the beam."""
-    frame, chunks = plane.frame, -(-jnp.asarray(within.count) // _CHUNK)
+    frame, chunks = plane.frame, -(-jnp.asarray(within.turn_count) // _CHUNK)
 
     def add_templates(chunk: Any, templates: Array) -> Array:
         def one(turn: Float[Array, "3 3"]) -> Float[Array, "side side"]:
@@ -186,7 +188,7 @@ def _correlate(
     size = np.array(rings.BLOCK, np.int32)
     low = lines.argmax(1).astype(jnp.int32)
     blocks = -((low + lines[:, ::-1].argmax(1).astype(jnp.int32) - _PLANE) // size) * lines.any()
-    image, is_allowed = (jnp.pad(a, (0, size.max())) for a in (plane.features, is_allowed))
+    image, is_allowed = (jnp.pad(a, (0, max(rings.BLOCK))) for a in (plane.features, is_allowed))
 
     def add_block(number: Any, best: Array) -> Array:
         corner = low + size * jnp.stack(jnp.divmod(number, blocks[1]))

@@ -15,7 +15,10 @@ parts:
       - file: tutorials/registration
       - file: tutorials/trust
       - file: tutorials/path-space
+      - file: tutorials/foreign
+      - file: tutorials/bent-spine
       - file: tutorials/wrist
+      - file: tutorials/implants
   - caption: How to
     chapters:
       - file: how-to/own-files
@@ -33,6 +36,9 @@ parts:
       - file: reference/xray-cameras
       - file: reference/xray-pixels
       - file: reference/file-formats
+      - file: reference/biplane-files
+      - file: reference/meshes
+      - file: reference/kinematics
       - file: reference/limits
       - file: reference/benchmarks
       - file: reference/russakoff

@@ -77,7 +77,7 @@ def check_rivals(
     is_wanted: Any = np.True_,
     was_searched: Any = np.True_,
 ) -> Attempt:
-    """The attempt, which is no longer ok if a repeat of the anatomy, or a mesh's twin, fits as well.
+    """The attempt, no longer ok if a repeat of the anatomy, or a mesh's twin, fits as well.
 
     If a range about the start `was_searched`, it rules out the repeats beyond it along some axis.
     Repeats are looked for only if that `is_wanted`.

@@ -60,7 +60,8 @@ def _follow(task: Task, carry: _Carry, xrays: list[Xray]) -> tuple[_Carry, Resul
     results, posture = descend_all(task, xrays, start)
 
     is_mesh = xp.asarray(task.bodies.is_mesh)[:count] & (len(xrays) == 1)
-    is_found = xp.where(is_mesh, is_trusted(results.status), results.ok)
+    status = xp.asarray(results.status)
+    is_found = xp.where(is_mesh, is_trusted(status), status == int(Status.OK))
     is_found = put(np.zeros(len(carry.is_fresh), bool), slice(count), is_found)
     last = xp.where(is_found[:, None, None], posture.poses, carry.last)
     before = xp.where((is_found & carry.is_fresh)[:, None, None], carry.last, last)

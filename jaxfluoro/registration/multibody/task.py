@@ -58,6 +58,7 @@ class Task(NamedTuple):
 
     def by_key(self, results: Result, axis: int = 0) -> dict[Any, Result]:
         """Each body's part of results whose bodies lie along this axis."""
+        results = jax.tree.map(library(results).asarray, results)
         return {
             key: jax.tree.map(jnp.asarray, take(results, (slice(None),) * axis + (index,)))
             for index, key in enumerate(self.bodies.keys)

@@ -123,13 +123,15 @@ def descend_all(task: Task, xrays: Sequence[Xray], start: Start) -> tuple[Result
     status = xp.where(is_spared | (start.status == 0), visits.result.status, start.status)
     rest = Pose(jnp.asarray(xp.broadcast_to(last.posture.tissue, (len(status), 4, 4))))
     rest = None if task.bodies.tissue is None else rest
-    return dataclasses.replace(visits.result, status=status, rest=rest), last.posture
+    results, status = jax.tree.map(jnp.asarray, (visits.result, status))
+    return dataclasses.replace(results, status=status, rest=rest), last.posture
 
 
 def _due(task: Task, start: Start, state: _State) -> Any:
     """Which bodies are due for each kind of turn."""
     xp, counts = library(state), state.counts
-    is_bad = ~_fit_well(state)
+    # After a fault of the whole, such as a flipped image, there is no use in trying further.
+    is_bad = ~_fit_well(state) & (start.status <= int(Status.POOR_MATCH))
     is_unsettled = (counts[Turn.SHARED] == 0) | _has_moved(start, state)
     rows = [
         np.ones(MOST_BODIES, bool),
@@ -201,7 +203,8 @@ def _body_turn(
         moved=xp.maximum(state.moved, xp.where(confidence > _USEFUL, moved, 0)),
     )
     is_better = confidence > xp.maximum(visits.confidence[index], _USEFUL)
-    return choose((kind < int(Turn.BORROW)) | is_better, lambda: kept, lambda: state)
+    is_kept = (kind < int(Turn.BORROW)) | is_better
+    return choose(is_kept, lambda: kept, lambda: state._replace(visits=visits))
 
 
 def _shared_turn(task: Task, xrays: Sequence[Xray], start: Start, state: _State) -> _State:

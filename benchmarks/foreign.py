@@ -125,7 +125,7 @@ def counts(image: Image, pose: jf.Pose) -> dict[str, Any]:
     field = np.asarray(image.xray.mask)
     marked, metal = np.asarray(find_foreign(image.ct, image.xray, pose)) > 0.5, image.metal & field
     thick = ndimage.binary_dilation(ndimage.binary_opening(metal, np.ones((5, 5))), iterations=2)
-    depth = ndimage.distance_transform_edt(metal)
+    depth = np.asarray(ndimage.distance_transform_edt(metal))
     center = metal & ~thick & (depth >= ndimage.maximum_filter(depth, 3))
     near = ndimage.binary_dilation(marked, np.ones((3, 3)))
     parts = {"field": field, "marked": marked, "metal": metal, "both": marked & metal}

@@ -43,14 +43,16 @@ def _at_one_size(pair: Pair) -> Float[Array, "r c"]:
     margin = _HALF + _ASIDE
     padded = jnp.pad(images, ((0, 0), (margin, margin), (margin, margin)), "edge")
 
-    def turn(found: tuple[Array, Array], offsets: tuple[Array, Array]) -> tuple[Any, None]:
+    def turn(found: tuple[Array, Array], offsets: Any) -> tuple[Any, None]:
         lines = _mean_along(padded, offsets[0])
-        middle, left, right = (_shifted(lines, _ASIDE, offset) for offset in offsets[1])
-        # Both sides must be lower, or it is an edge.
-        seen, known = middle - jnp.maximum(left, right)
-        bend = middle - (left + right) / 2
-        contrast = jnp.maximum(found[0], seen - pair.explained(known))
-        return (contrast, found[1] + jnp.abs(bend[0] - bend[1]) / _DIRECTIONS), None
+        middle, *sides = (_shifted(lines, _ASIDE, offset) for offset in offsets[1])
+        (seen_left, known_left), (seen_right, known_right) = (middle - side for side in sides)
+        left, right = seen_left - known_left, seen_right - known_right
+        # A ridge falls on both sides, unlike an edge, and the X-ray itself must show most of it.
+        ridge = jnp.minimum(jnp.minimum(left, right), 0.75 * (seen_left + seen_right))
+        contrast = ridge - pair.explained(jnp.minimum(known_left, known_right))
+        bend = jnp.abs(left + right) / 2
+        return (jnp.maximum(found[0], contrast), found[1] + bend / _DIRECTIONS), None
 
     blank = jnp.zeros_like(images[0])
     (contrast, bends), _ = jax.lax.scan(turn, (blank, blank), _offsets())

@@ -134,6 +134,8 @@ def checked_xrays(
     shapes = tuple(xray.image.shape for xray in xrays)
     if objective is not None and (held := objective.needs.shapes) not in (None, shapes):
         raise ValueError(f"give a segmentation for each X-ray, of its shape: {held} for {shapes}")
+    if objective is not None:
+        objective.check_cameras(cameras_of(xrays))
     return xrays
 
 

@@ -22,7 +22,7 @@ class ImageTerm(AbstractTerm):
     objective: AbstractObjective
 
     def prepare(self, views: View) -> Any:
-        return jax.vmap(lambda view: (self.objective.prepare(view), view.field()))(views)
+        return self.objective.prepare_all(views), jax.vmap(View.field)(views)
 
     def loss(
         self, unknowns: AbstractUnknowns, values: Any, level: Level, fixed: Any

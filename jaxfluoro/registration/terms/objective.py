@@ -1,12 +1,15 @@
 """Objectives: how badly a DRR matches an X-ray."""
 
 import abc
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ...geometry.camera import Camera
 from ...geometry.linalg import product
 from ...geometry.pose import Pose
 from ...projection.prepared import Prepared
@@ -31,9 +34,16 @@ class AbstractObjective(eqx.Module):
     def check(self, volume: Prepared) -> None:
         """Raise a `ValueError` if the objective was made for another volume."""
 
+    def check_cameras(self, cameras: Sequence[Camera]) -> None:
+        """Raise a `ValueError` if the objective was made for other views than the X-rays'."""
+
     def prepare(self, view: View) -> Any:
         """Whatever `loss` needs of one X-ray, as a pytree. It runs once for each pyramid level."""
         return view
+
+    def prepare_all(self, views: View) -> Any:
+        """`prepare` for each of a stack of views. Define it if a view's part depends on the rest."""
+        return jax.vmap(self.prepare)(views)
 
     def render(self, projector: Projector, pose: Pose, fixed: Any) -> Any:
         """Whatever `loss` needs of the volume at a pose: by default, the DRR."""

@@ -66,8 +66,18 @@ def test_pattern_intensity_matches_a_loop():
         for x, y in itertools.permutations(pixels, 2)
         if np.hypot(*np.subtract(x, y)) < 3
     ]
-    assert jf.pattern_intensity(a, b, mask=draw > 10) == pytest.approx(np.mean(terms), rel=1e-5)
+    found = jf.pattern_intensity(a, b, sigma=10, mask=draw > 10)
+    assert found == pytest.approx(np.mean(terms), rel=1e-5)
     assert jf.pattern_intensity(a, a + 5) == pytest.approx(1)
+
+
+def test_the_default_sigma_is_10_gray_levels_at_any_scale():
+    a, b = 200 * np.random.default_rng(0).random((2, 7, 9))
+    a[0, :2] = 0, 255
+    wanted = float(jf.pattern_intensity(a, b, sigma=10))
+    for scale in (1, 1 / 50, 257):
+        assert jf.pattern_intensity(scale * a, scale * b) == pytest.approx(wanted, rel=1e-5)
+    assert jf.pattern_intensity(0 * a, 0 * b) == 1
 
 
 @pytest.mark.parametrize("seed", range(25))

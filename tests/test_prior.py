@@ -7,6 +7,7 @@ import numpy as np
 import optax
 import pytest
 from PIL import Image
+from test_storage import write_archive
 
 import jaxfluoro as jf
 from jaxfluoro import io, phantoms
@@ -14,10 +15,13 @@ from jaxfluoro.cli import main
 from jaxfluoro.registration.views import View
 
 CT = jf.prepare(phantoms.lumbar(6.0))
-CAMERAS = [
-    jf.Camera.carm(sdd=1100, sod=750, primary=angle, shape=(48, 48), spacing=7.0)
-    for angle in (0, 60)
-]
+
+
+def turned(angle):
+    return jf.Camera.carm(sdd=1100, sod=750, primary=angle, shape=(48, 48), spacing=7.0)
+
+
+CAMERAS = [turned(0), turned(60)]
 DRRS = [jf.render(CT, camera) for camera in CAMERAS]
 PIXELS = [jf.Detector()(drr, key=jax.random.key(i)) for i, drr in enumerate(DRRS)]
 XRAYS = [jf.Xray.from_intensity(*pair) for pair in zip(PIXELS, CAMERAS, strict=True)]
@@ -108,6 +112,43 @@ def test_pairs_with_other_windows_merge_into_one_ridge():
     )
 
 
+def prepared(prior, cameras):
+    """Each X-ray's joint histogram, and whether it counts."""
+    views = [
+        View(XRAYS[0].image, WEIGHT, camera, jnp.zeros(2), jnp.ones(2), jnp.int32(index))
+        for index, camera in enumerate(cameras)
+    ]
+    objective = jf.WithPrior(prior, PI)
+    objective.check_cameras(cameras)
+    fixed = objective.prepare_all(jax.tree.map(lambda *leaves: jnp.stack(leaves), *views))[0]
+    return fixed.prior.counts, fixed.applies.tolist()
+
+
+def test_each_xray_gets_the_prior_of_its_own_view():
+    frontal, both = jf.learn_prior(CT, XRAYS[0]), jf.learn_prior(CT, XRAYS)
+    assert repr(both).endswith("in 2 views)")
+    for prior, cameras in ((both, [turned(55), turned(8)]), ([PRIOR, frontal], CAMERAS)):
+        counts, applies = prepared(prior, cameras)
+        np.testing.assert_array_equal(counts, [PRIOR.counts, frontal.counts])
+        assert applies == [True, True]
+    assert prepared(PRIOR, CAMERAS)[1] == [False, True]
+    assert prepared(PRIOR, [turned(0), turned(10)])[1] == [True, True]
+
+
+def test_a_view_is_pooled_alike_under_jit():
+    merged = PRIOR.merge(PRIOR), jax.jit(jf.Prior.merge)(PRIOR, PRIOR)
+    assert len(merged[0].views) == 1
+    for prior in merged:
+        assert prior.nearest(CAMERAS[1].direction)[0].counts.sum() == 2 * PRIOR.counts.sum()
+
+
+def test_a_prior_of_format_1_opens_and_serves_like_views(tmp_path):
+    node = {"class": "Prior", "fields": {"counts": {"array": "0"}}}
+    old = jf.load(write_archive(tmp_path / "a.npz", node, **{"0": PRIOR.counts}), jf.Prior)
+    counts, applies = prepared(old, [turned(0), turned(10)])
+    assert (counts == PRIOR.counts).all() and all(applies)
+
+
 @pytest.mark.parametrize(
     ("call", "reason"),
     [
@@ -120,6 +161,15 @@ def test_pairs_with_other_windows_merge_into_one_ridge():
                 solver=jf.Optax(optax.adam(1)),
             ),
             "gradient",
+        ),
+        (lambda: jf.register(CT, XRAYS, objective=jf.WithPrior([PRIOR] * 3, PI)), "not 3 for 2"),
+        (
+            lambda: jf.register(CT, XRAYS, objective=jf.WithPrior(jf.Prior(PRIOR.counts), PI)),
+            "60 degrees apart, and the prior does not know its view",
+        ),
+        (
+            lambda: jf.PriorDivergence(PRIOR).check_cameras([CAMERAS[0], turned(-45)]),
+            "learned 60 degrees from the nearest",
         ),
         (lambda: jf.WithPrior(PRIOR, PI, alpha=1.5), "alpha"),
         (lambda: jf.WithPrior(PRIOR, PI, mapping="eq8"), "mapping"),
@@ -152,10 +202,9 @@ def test_the_command_line_learns_a_prior_and_climbs_on_two_views(
     given = "ct.nii a.png b.png --camera a.txt --camera b.txt --pose start.txt"
     assert main(f"prior {given} --simulate".split()) == 0
     assert main(f"register {given} --alpha 0.2".split()) == 2
-    # One histogram for two unlike views pulls the pose in proportion to alpha: 2.8 mm at 0.5.
-    main(f"register {given} --no-search --objective pi --prior prior.npz --alpha 0.1".split())
+    main(f"register {given} --no-search --objective pi --prior prior.npz".split())
     targets = np.random.default_rng(0).uniform(-45, 45, (50, 3))
-    assert jf.mtre(io.read_pose("pose.json"), jf.Pose.identity(), targets) < 2
+    assert jf.mtre(io.read_pose("pose.json"), jf.Pose.identity(), targets) < 0.5
 
 
 def test_a_prior_and_a_prepared_volume_print_one_line():

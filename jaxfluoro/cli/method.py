@@ -48,7 +48,8 @@ def add_method(parser: argparse.ArgumentParser, paths: bool = True) -> None:
     objectives = [*_PLAIN, *_PATHS] if paths else list(_PLAIN)
     add("--objective", choices=objectives, default="local-ncc", help="default: %(default)s")
     add("--solver", choices=_SOLVERS, help="default: one that suits the objective")
-    add("--prior", type=Path, metavar="FILE", help="from `jaxfluoro prior`; adds its JSD")
+    about = "from `jaxfluoro prior`; adds its JSD; once, or once for each X-ray"
+    add("--prior", type=Path, action="append", metavar="FILE", help=about)
     add("--alpha", type=float, help="the prior's weight, from 0 to 1 (default: 0.5)")
     if paths:
         about = "from `jaxfluoro learn`, for the path objectives; once for each X-ray"
@@ -75,7 +76,8 @@ def method_from(
         objective = _PLAIN[name]()
     if arguments.prior is not None:
         alpha = 0.5 if arguments.alpha is None else arguments.alpha
-        objective = WithPrior(io.load(arguments.prior, Prior), objective, alpha)
+        priors = [io.load(path, Prior) for path in arguments.prior]
+        objective = WithPrior(priors[0] if len(priors) == 1 else priors, objective, alpha)
     solver = arguments.solver and _SOLVERS[arguments.solver]()
     plain = {name: getattr(arguments, name) for name in ("target", "radius", "resolution")}
     return {"objective": objective, "solver": solver} | plain

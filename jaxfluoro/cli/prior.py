@@ -13,7 +13,7 @@ from . import common
 
 def add_commands(subparsers: Any) -> None:
     """Add `prior`."""
-    about = "learn a prior from registered X-rays, for `register --prior`"
+    about = "learn a prior for each view of registered X-rays, for `register --prior`"
     parser = common.add_command(subparsers, "prior", about, run)
     common.add_volume(parser, labeled=False)
     common.add_xrays(parser)
@@ -41,4 +41,4 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         prior = learn_prior(volume, xrays, pose)
     io.save(arguments.output, prior)
-    print(f"Wrote {arguments.output}: a prior from {int(prior.counts.sum()):,} pixels")
+    print(f"Wrote {arguments.output}: {prior}")

@@ -35,8 +35,9 @@ def learn_prior(
 ) -> Prior:
     """Learn how the gray levels of X-rays go with those of DRRs, from registered pairs.
 
-    Each pair is seen as `register` would see it. Later pairs are mapped to the first by Eq. 8, so
-    their windows may differ. For pairs from several volumes, use `Prior.merge`.
+    The prior holds a joint histogram for each view, that is, for each direction of the beam. Each
+    pair is seen as `register` would see it. Later pairs of a view are mapped to the first by Eq. 8,
+    so their windows may differ. For pairs from several volumes, use `Prior.merge`.
 
     Args:
         volume: In either unit, or prepared.
@@ -73,7 +74,7 @@ def simulate_prior(
 
     Args:
         volume: A CT in HU, or as attenuation in 1/mm, or prepared.
-        cameras: One view or more, like those to be registered.
+        cameras: Those of the X-rays to be registered. Each view gets its own joint histogram.
         pose: Any pose that shows about the same anatomy, such as the registration's start.
         key: The source of the photon noise.
         detector: The tube and the panel.
@@ -92,7 +93,8 @@ def _learn(volume: VolumePyramid, views: View, pose: Pose, center: Float[Array, 
     view = take(views, 0)
     grid = volume.grid_for(view.camera.pixel_size(pose.apply(center)))
     drr = project(grid, view.camera, pose, whole_slices=True)
-    return Prior.from_images(view.image, drr, view.weight)
+    counts = Prior.from_images(view.image, drr, view.weight).counts
+    return Prior(counts, counts[None], view.camera.direction[None])
 
 
 def _check(counts: np.ndarray, number: int) -> None:

@@ -20,12 +20,19 @@ LEVELS = 256
 MAX_BINS = 4096
 
 
+def extent(
+    image: Float[Array, "*s"], mask: Shaped[Array, "*s"] | None = None
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The least pixel in the mask, and how far the greatest lies above it."""
+    inside = jnp.ones(image.shape, bool) if mask is None else mask > 0
+    low = jnp.where(inside, image, image.max()).min()
+    return low, jnp.where(inside, image, low).max() - low
+
+
 @jax.jit
 def unit_range(image: Float[Array, "*s"], mask: Shaped[Array, "*s"] | None = None) -> Array:
     """The image scaled so that its pixels in the mask span 0 to 1. The rest are clipped."""
-    inside = jnp.ones(image.shape, bool) if mask is None else mask > 0
-    low = jnp.where(inside, image, image.max()).min()
-    span = jnp.where(inside, image, low).max() - low
+    low, span = extent(image, mask)
     return jnp.clip((image - low) / jnp.where(span > 0, span, 1), 0, 1)
 
 

@@ -6,16 +6,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from ..geometry.checks import Numbers, checked
+from .histograms import LEVELS, extent
 
 #: The largest radius in pixels. The work, and the compiled program, grow with its square.
 MAX_RADIUS = 10
+#: The paper's sigma, in the gray levels of an 8-bit image.
+SIGMA = 10.0
 
 
 def pattern_intensity(
     a: Numbers,
     b: Numbers,
     *,
-    sigma: float | int | Float[ArrayLike, ""] = 10.0,
+    sigma: float | int | Float[ArrayLike, ""] | None = None,
     radius: float | int = 3,
     mask: Numbers | None = None,
 ) -> Float[Array, ""]:
@@ -26,14 +29,19 @@ def pattern_intensity(
     Args:
         a: An image [rows, columns].
         b: Another, on the same scale of intensity.
-        sigma: The step in d that counts half. The default suits 8-bit gray levels.
+        sigma: The step in d that counts half. By default it is 10/255 of the wider of the images'
+            ranges within the mask, which is the paper's 10 gray levels at any scale.
         radius: The mean is over pairs of distinct pixels x and y less than this far apart.
         mask: Both pixels of a pair must be in it.
     """
-    check_radius(radius)
+    check_settings(sigma, radius)
     a = checked("a", a, (None, None))
-    difference = (a - checked("b", b, a.shape)) / sigma
+    b = checked("b", b, a.shape)
     weight = jnp.ones_like(a) if mask is None else checked("the mask", mask, a.shape)
+    if sigma is None:
+        span = jnp.maximum(extent(a, weight)[1], extent(b, weight)[1])
+        sigma = SIGMA / (LEVELS - 1) * jnp.where(span > 0, span, 1)
+    difference = (a - b) / sigma
     reach, (rows, columns) = math.ceil(radius) - 1, a.shape
     padded = [jnp.pad(image, ((0, reach), (reach, reach))) for image in (difference, weight)]
     total = pairs = jnp.zeros_like(a)
@@ -47,7 +55,9 @@ def pattern_intensity(
     return jnp.sum(weight * total) / jnp.maximum(jnp.sum(weight * pairs), 1e-6)
 
 
-def check_radius(radius: float | int) -> None:
-    """Refuse a radius that holds no neighbor, or too many."""
+def check_settings(sigma: float | int | Float[ArrayLike, ""] | None, radius: float | int) -> None:
+    """Refuse a sigma that is not positive, and a radius that holds no neighbor, or too many."""
+    if isinstance(sigma, int | float) and not sigma > 0:
+        raise ValueError(f"sigma must be positive, not {sigma}")
     if not 1 < radius <= MAX_RADIUS:
         raise ValueError(f"the radius must be over 1 and at most {MAX_RADIUS} pixels, not {radius}")

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 from ...similarity.divergences import mutual_information, unshared_information
 from ...similarity.histograms import LEVELS, check_bins, histogram, joint_histogram, unit_range
 from ...similarity.mapping import map_image
-from ...similarity.pattern import check_radius, pattern_intensity
+from ...similarity.pattern import SIGMA, check_settings, pattern_intensity
 from ..needs import Needs
 from ..views import View
 from .objective import AbstractObjective
@@ -67,13 +67,11 @@ class PatternIntensity(AbstractObjective):
         radius: Pixels are paired if they are less than this far apart, at each level.
     """
 
-    sigma: float | int | Float[ArrayLike, ""] = 10.0
+    sigma: float | int | Float[ArrayLike, ""] = SIGMA
     radius: float | int = eqx.field(static=True, default=3)
 
     def __check_init__(self) -> None:
-        check_radius(self.radius)
-        if isinstance(self.sigma, int | float) and not self.sigma > 0:
-            raise ValueError(f"sigma must be positive, not {self.sigma}")
+        check_settings(self.sigma, self.radius)
 
     @property
     def needs(self) -> Needs:

@@ -1,15 +1,17 @@
 """Registration with a learned prior (Liao et al., 2006, Eq. 9)."""
 
 from collections.abc import Sequence
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
-from jaxtyping import Array, Float
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
 
+from ...geometry.camera import Camera
 from ...geometry.checks import is_traced
-from ...similarity.divergences import jsd
-from ...similarity.histograms import check_bins, joint_histogram
-from ...similarity.prior import Prior, check_mapping
+from ...similarity.histograms import check_bins
+from ...similarity.prior import SAME_VIEW, Prior, check_mapping, degrees_between
 from ..needs import Needs
 from ..views import View
 from .information import FINEST
@@ -17,26 +19,42 @@ from .objective import AbstractObjective
 from .sums import AbstractSum, Weight
 
 
+class _Fixed(NamedTuple):
+    """One X-ray's prior, the X-ray mapped to it, its mask, and whether the prior counts there."""
+
+    prior: Prior
+    xray: Float[Array, "*batch r c"]
+    mask: Float[Array, "*batch r c"]
+    applies: Bool[Array, "*batch"]
+
+
 @final
 class PriorDivergence(AbstractObjective):
     """The prior alone: the JSD in bits from its joint histogram to that of the mapped images.
 
+    Each X-ray is compared with the learned view whose beam is nearest its own. Among several
+    X-rays, one with no learned view within 20 degrees has no prior term, because another view's
+    histogram would pull the pose aside. `register` refuses unlike X-rays if that leaves none.
+
     Attributes:
-        prior: From `learn_prior`. It serves every view.
+        prior: From `learn_prior`. Or a list of one for each X-ray, in their order, which then
+            applies whatever the beam's direction.
         bins: Along each side of the joint histograms.
         mapping: "exact" is Eq. 8 on discrete histograms, and has no gradient. "smooth" is its
             counterpart on Parzen histograms. "none" only scales each image to its range.
     """
 
-    prior: Prior
+    prior: Prior | Sequence[Prior]
     bins: int = eqx.field(static=True, default=32)
     mapping: str = eqx.field(static=True, default="smooth")
 
     def __check_init__(self) -> None:
-        if not isinstance(self.prior, Prior):
-            raise TypeError(
-                f"the prior must come from learn_prior, not be a {type(self.prior).__name__}"
-            )
+        is_list = isinstance(self.prior, list | tuple) and len(self.prior) > 0
+        for prior in self.prior if is_list else [self.prior]:  # pyright: ignore[reportGeneralTypeIssues]
+            if not isinstance(prior, Prior):
+                raise TypeError(
+                    f"the prior must come from learn_prior, not be a {type(prior).__name__}"
+                )
         check_bins(self.bins)
         check_mapping(self.mapping)
 
@@ -44,16 +62,57 @@ class PriorDivergence(AbstractObjective):
     def needs(self) -> Needs:
         return Needs(FINEST, smooth=self.mapping != "exact")
 
-    def prepare(self, view: View) -> tuple[Array, Array, Array]:
-        xray = self.prior.mapped(view.image, 0, view.weight, self.mapping)
-        return xray, view.weight, self.prior.joint(self.bins, parzen=self.needs.smooth)
+    def check_cameras(self, cameras: Sequence[Camera]) -> None:
+        if not isinstance(self.prior, Prior):
+            if len(self.prior) != len(cameras):
+                raise ValueError(
+                    f"give one prior for each X-ray: not {len(self.prior)} for {len(cameras)}"
+                )
+        elif len(cameras) > 1:
+            _check_views(self.prior, jnp.stack([camera.direction for camera in cameras]))
+
+    def prepare(self, view: View) -> _Fixed:
+        if isinstance(self.prior, Prior):
+            prior = self.prior.nearest(view.camera.direction)[0]
+        else:
+            each = [one.nearest(view.camera.direction)[0].counts for one in self.prior]
+            prior = Prior(jnp.stack(each)[view.index])
+        xray = prior.mapped(view.image, 0, view.weight, self.mapping)
+        return _Fixed(Prior(prior.counts), xray, view.weight, jnp.ones((), bool))
+
+    def prepare_all(self, views: View) -> _Fixed:
+        fixed = super().prepare_all(views)
+        if not isinstance(self.prior, Prior):
+            return fixed
+        off = _degrees_off(self.prior, jax.vmap(lambda camera: camera.direction)(views.camera))
+        # If no X-ray has its own view, they share the nearest, as in the paper's third experiment.
+        return fixed._replace(applies=(off < SAME_VIEW) | (off.min() >= SAME_VIEW))
 
     def loss(self, drr: Float[Array, "r c"], fixed: Any) -> Float[Array, ""]:
-        xray, mask, learned = fixed
-        drr = self.prior.mapped(drr, 1, mask, self.mapping)
-        return jsd(
-            learned, joint_histogram(xray, drr, self.bins, mask=mask, parzen=self.needs.smooth)
-        )
+        prior, xray, mask, applies = fixed
+        return applies * prior.divergence_of_mapped(xray, drr, mask, self.bins, self.mapping)
+
+
+def _degrees_off(prior: Prior, directions: Float[Array, "views 3"]) -> Float[Array, " views"]:
+    return jax.vmap(lambda direction: prior.nearest(direction)[1])(directions)
+
+
+def _check_views(prior: Prior, directions: Float[Array, "views 3"]) -> None:
+    """Refuse unlike views if the prior is not known to suit any of them."""
+    apart = degrees_between(directions[:, None], directions).max()
+    off = _degrees_off(prior, directions).min()
+    if is_traced((apart, off)) or apart < SAME_VIEW:
+        return
+    if prior.directions is None:
+        cause = "does not know its view"
+    elif off >= SAME_VIEW:
+        cause = f"was learned {off:.0f} degrees from the nearest"
+    else:
+        return
+    raise ValueError(
+        f"the X-rays are {apart:.0f} degrees apart, and the prior {cause}, so it would pull the "
+        "pose aside; learn it from the same views, or give one prior for each X-ray"
+    )
 
 
 @final
@@ -61,14 +120,14 @@ class WithPrior(AbstractSum):
     """1 - Eq. 9: alpha JSD + (1 - alpha) times the loss of any other objective.
 
     Attributes:
-        prior: From `learn_prior`.
+        prior: As for `PriorDivergence`.
         objective: The other term. It sees the images as they are, not mapped to the prior's.
         alpha: The prior's weight, from 0 to 1.
         bins: As for `PriorDivergence`.
         mapping: As for `PriorDivergence`.
     """
 
-    prior: Prior
+    prior: Prior | Sequence[Prior]
     objective: AbstractObjective
     alpha: Weight = 0.5
     bins: int = eqx.field(static=True, default=32)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from ...geometry.camera import Camera
 from ...geometry.checks import is_traced
 from ...geometry.pose import Pose
 from ...projection.prepared import Prepared
@@ -38,8 +39,15 @@ class AbstractSum(AbstractObjective):
         for _, objective in self.parts():
             objective.check(volume)
 
+    def check_cameras(self, cameras: Sequence[Camera]) -> None:
+        for _, objective in self.parts():
+            objective.check_cameras(cameras)
+
     def prepare(self, view: View) -> list[Any]:
         return [objective.prepare(view) for _, objective in self.parts()]
+
+    def prepare_all(self, views: View) -> list[Any]:
+        return [objective.prepare_all(views) for _, objective in self.parts()]
 
     def render(self, projector: Projector, pose: Pose, fixed: Any) -> list[Any]:
         shared, parts = projector.remembering(pose), zip(self.parts(), fixed, strict=True)

@@ -1,0 +1,75 @@
+"""Every objective on the two real scouts: `objectives_scouts.py [OBJECTIVE ...]`.
+
+Each start is only refined (`search=None`). The error is the mean distance in the image's plane from
+the scanner's own geometry, over a 95 mm cube at the CT's center; the patient may have moved a
+little. A learned prior comes from the other scout, and a simulated one from the CT at the start.
+Signatures are learned with the defaults, about the first near start. The names are those of
+`objectives.py`, and the rows of objectives that are not named are kept.
+"""
+
+import functools
+import sys
+
+import cases
+import hard_cases
+import jax
+import numpy as np
+from common import Row, update
+from objectives import OBJECTIVES, SUCCESS, Cases
+
+import jaxfluoro as jf
+
+SCOUTS = {"phantom": "head", "head": "phantom"}
+COUNT = 6
+TRUTH = jf.Pose.identity()
+
+
+class Scout(Cases):
+    """A scout as a set of cases that differ only in their starts."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.volume, self.image = hard_cases.read_scout(name)
+        self.ready, self.cameras = jf.prepare(self.volume), [self.image.require_camera()]
+        self.center = np.asarray(self.volume.center)
+
+    def pose(self, kind: str, case: int) -> jf.Pose:
+        return cases.off(TRUTH, self.center, cases.RANGES[kind], np.random.default_rng(case))
+
+    def xray(self, case: int, view: int = 0) -> jf.Xray:
+        return self.image
+
+    def prior(self, case: int) -> jf.Prior:
+        other = _scout(SCOUTS[self.name])
+        return jf.learn_prior(other.ready, other.image)
+
+    @functools.cached_property
+    def signatures(self) -> jf.Signatures:
+        view = self.ready, self.cameras[0], self.pose("near", 0)
+        return jf.learn_signatures(*view, key=jax.random.key(1))
+
+    def errors(self, objective: str, start: str) -> np.ndarray:
+        """In mm, from each start."""
+        found = [self.job(objective, case, start)().pose for case in range(COUNT)]
+        targets = self.center + cases.CUBE
+        return np.array([jf.mrpd(pose, TRUTH, targets, self.cameras[0]) for pose in found], float)
+
+
+_scout = functools.cache(Scout)
+
+
+def _place(row: Row) -> tuple[str, int]:
+    return row["scout"], list(OBJECTIVES).index(row["objective"])
+
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(OBJECTIVES):
+        raise SystemExit(f"no objective {unknown}; choose from {list(OBJECTIVES)}")
+    for objective in sys.argv[1:] or OBJECTIVES:
+        for name in SCOUTS:
+            near, far = (_scout(name).errors(objective, start) for start in ("near", "far"))
+            row = {"scout": name, "objective": objective}
+            row |= {"near: median (mm)": float(np.median(near)), "near: largest": float(near.max())}
+            for start, errors in (("near", near), ("far", far)):
+                row[f"{start}: successes"] = f"{(errors < SUCCESS).sum()}/{COUNT}"
+            update("objectives_scouts", row, _place)

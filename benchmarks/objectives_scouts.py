@@ -28,10 +28,10 @@ class Scout(Cases):
     """A scout as a set of cases that differ only in their starts."""
 
     def __init__(self, name: str) -> None:
-        self.name = name
-        self.volume, self.image = hard_cases.read_scout(name)
-        self.ready, self.cameras = jf.prepare(self.volume), [self.image.require_camera()]
-        self.center = np.asarray(self.volume.center)
+        trial = next(hard_cases.scout(name))
+        self.name, self.ready, self.image = name, trial.volume, trial.xrays[0]
+        self.volume, self.center = self.ready.volume, trial.places.mean(0)
+        self.cameras = [self.image.require_camera()]
 
     def pose(self, kind: str, case: int) -> jf.Pose:
         return cases.off(TRUTH, self.center, cases.RANGES[kind], np.random.default_rng(case))

@@ -14,13 +14,15 @@ from ..geometry.xray import Xray
 from ..projection.prepared import Prepared
 from ..projection.render import render
 from ..stages import stage
-from .filters import background, dilate, local_mean, resize
+from .filters import background, dilate, local_mean, resize, typical_size
 from .outlines import outlined
 from .pair import SIDE, paired
 from .wires import wire_evidence
 
 # The least line integral that an object adds: that of 14 mm of water, or 1 mm of titanium.
 _DENSE = np.float32(0.27)
+# Where the DRR fits the anatomy badly, an object must add this many times the usual difference.
+_MISFITS = np.float32(5.0)
 # An object's outline is drawn at this share of its height.
 _FLANK = np.float32(0.4)
 # The sigma, in pixels of the shrunk pair, beyond which a difference is put down to shading.
@@ -90,10 +92,12 @@ def _compare(
     small = pair.shrunk(SIDE)
     layer = outlined(small)
     peak, residual = dilate(layer, 1), small.images[0] - small.images[1]
-    shading = background(residual, small.mask & (peak < _DENSE), _SHADING)
+    is_anatomy = small.mask & (peak < _DENSE)
+    shading = background(residual, is_anatomy, _SHADING)
+    excess = local_mean(residual - shading, small.mask, 0.8)
+    least = jnp.maximum(_DENSE, _MISFITS * typical_size(excess, is_anatomy))
     # A broken outline leaks into its surroundings, so the plain difference must bear it out.
-    height = jnp.minimum(layer, local_mean(residual - shading, small.mask, 0.8))
-    solid = resize(height / jnp.maximum(_DENSE, _FLANK * peak), mask.shape)
+    solid = resize(jnp.minimum(layer, excess) / jnp.maximum(least, _FLANK * peak), mask.shape)
     odds = jnp.clip(jnp.maximum(solid, wire_evidence(pair)), 0, 100) ** _STEEPNESS
     leftover = pair.images[0] - pair.images[1] - resize(shading, mask.shape)
     return Foreign(pair.mask * odds / (1 + odds), pair.mask * leftover, pair.mask)

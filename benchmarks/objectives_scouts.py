@@ -1,4 +1,4 @@
-"""Every objective on the two real scouts: `objectives_scouts.py [OBJECTIVE ...]`.
+"""Every objective on the two real scouts: `objectives_scouts.py [OBJECTIVE ...] [--near N] [--far N]`.
 
 Each start is only refined (`search=None`). The error is the mean distance in the image's plane from
 the scanner's own geometry, over a 95 mm cube at the CT's center; the patient may have moved a
@@ -7,8 +7,8 @@ Signatures are learned with the defaults, about the first near start. The names 
 `objectives.py`, and the rows of objectives that are not named are kept.
 """
 
+import argparse
 import functools
-import sys
 
 import cases
 import hard_cases
@@ -20,7 +20,6 @@ from objectives import OBJECTIVES, SUCCESS, Cases
 import jaxfluoro as jf
 
 SCOUTS = {"phantom": "head", "head": "phantom"}
-COUNT = 6
 TRUTH = jf.Pose.identity()
 
 
@@ -48,9 +47,17 @@ class Scout(Cases):
         view = self.ready, self.cameras[0], self.pose("near", 0)
         return jf.learn_signatures(*view, key=jax.random.key(1))
 
-    def errors(self, objective: str, start: str) -> np.ndarray:
+    @functools.cached_property
+    def segmentation(self) -> jf.Segmentation:
+        """The same for every start."""
+        return super().fuzzy(0)
+
+    def fuzzy(self, case: int) -> jf.Segmentation:
+        return self.segmentation
+
+    def errors(self, objective: str, start: str, count: int) -> np.ndarray:
         """In mm, from each start."""
-        found = [self.job(objective, case, start)().pose for case in range(COUNT)]
+        found = [self.job(objective, case, start)().pose for case in range(count)]
         targets = self.center + cases.CUBE
         return np.array([jf.mrpd(pose, TRUTH, targets, self.cameras[0]) for pose in found], float)
 
@@ -63,13 +70,18 @@ def _place(row: Row) -> tuple[str, int]:
 
 
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - set(OBJECTIVES):
-        raise SystemExit(f"no objective {unknown}; choose from {list(OBJECTIVES)}")
-    for objective in sys.argv[1:] or OBJECTIVES:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("objectives", nargs="*", choices=OBJECTIVES)
+    parser.add_argument("--near", type=int, default=6, help="starts within 5 degrees and 10 mm")
+    parser.add_argument("--far", type=int, default=6, help="starts within 20 degrees and 40 mm")
+    arguments = parser.parse_args()
+    for objective in arguments.objectives or OBJECTIVES:
         for name in SCOUTS:
-            near, far = (_scout(name).errors(objective, start) for start in ("near", "far"))
+            near = _scout(name).errors(objective, "near", arguments.near)
+            far = _scout(name).errors(objective, "far", arguments.far)
             row = {"scout": name, "objective": objective}
             row |= {"near: median (mm)": float(np.median(near)), "near: largest": float(near.max())}
             for start, errors in (("near", near), ("far", far)):
-                row[f"{start}: successes"] = f"{(errors < SUCCESS).sum()}/{COUNT}"
+                rate = f"{(errors < SUCCESS).sum()}/{len(errors)}"
+                row[f"{start}: successes"] = rate if len(errors) else "not measured"
             update("objectives_scouts", row, _place)

@@ -70,4 +70,8 @@ class PixelBins(eqx.Module):
 
     def __call__(self, image: Float[Array, "*s"]) -> Int32[Array, "*s"]:
         """The bin of each value. The outer bins take all beyond them."""
-        return jnp.clip(self.fraction(image) * self.count, 0, self.count - 1).astype(jnp.int32)
+        return self.of_fraction(self.fraction(image))
+
+    def of_fraction(self, fraction: Float[Array, "*s"]) -> Int32[Array, "*s"]:
+        """The bin of each value on the scale of `fraction`."""
+        return jnp.clip(fraction * self.count, 0, self.count - 1).astype(jnp.int32)

@@ -1,22 +1,24 @@
 """The calculation phase, from an image to its fuzzy segmentation."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
+from ..devices import in_turn
 from ..geometry.camera import Camera
-from ..geometry.checks import Numbers, checked
+from ..geometry.checks import Numbers, checked, is_traced
 from ..geometry.xray import Xray
-from .atlas import Atlas, locate
+from .atlas import Atlas
 from .clusters import center_distances
-from .context import Network, Prediction, features_at, predict
+from .context import Network, Prediction, predict
 from .distance import embed, unembed
-from .exposure import map_levels
+from .features import Picture, features_at, place
 from .neighbors import OFFSETS, neighbor_costs
 from .posterior import log_prior, posterior
+from .restoration import map_levels
 from .result import Segmentation, weighted
 from .signatures import Signatures, is_learned, nearest_learned
 from .window import covered, find_window, to_image, to_views
@@ -25,20 +27,30 @@ METHODS = ("context", "neighbors", "likelihood")
 
 # The logit above which a pixel of an X-ray is taken to show an instrument.
 _FOREIGN = 0.5
+# A ray with more than this share past the CT's ends is out of the field.
+_PAST = 0.95
 
 
-def segment(signatures: Signatures, image: Xray | Numbers, method: str = "context") -> Segmentation:
+def segment(
+    signatures: Signatures,
+    image: Xray | Numbers,
+    method: str = "context",
+    *,
+    foreign: Numbers | None = None,
+) -> Segmentation:
     """For each pixel, how likely each clustroid of its signature is, and what tissue that makes.
 
     It works under jit and vmap. Check the result's `ok`, and use only its `known` pixels.
 
     Args:
         signatures: From `learn_signatures`.
-        image: A DRR of the same CT [rows, columns], or an `Xray` of any exposure and window, whose
-            histogram is mapped onto that of the training views. Either may have any size. It is
+        image: A DRR of the same CT [rows, columns], or an `Xray` of any exposure, window and
+            processing, which is brought back to a DRR's values. Either may have any size. It is
             taken to show the same field of view, unless an X-ray's camera says otherwise.
         method: "likelihood" takes the clusters' weights. "neighbors" weighs them by the paper's
             Eq. 7. "context" asks a network for the path, and favors the clustroids near it.
+        foreign: [rows, columns], true or over 0.5 where the image shows something that the CT
+            lacks, as from `find_foreign`. Without it, the network marks an X-ray's instruments.
     """
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
@@ -48,18 +60,56 @@ def segment(signatures: Signatures, image: Xray | Numbers, method: str = "contex
     pixels, mask, camera = (
         (image.image, image.mask, image.camera) if is_xray else (image, None, None)
     )
+    pixels = checked("the image", pixels, (None, None))
+    if foreign is not None:
+        foreign = checked("foreign", foreign, pixels.shape)
+    arguments = signatures, pixels, mask, camera, foreign, method
+    return _segment_in_turn(*arguments) if is_traced(arguments) else _segment(*arguments)
+
+
+def _segment(
+    signatures: Signatures,
+    image: Float[Array, "r c"],
+    mask: Bool[Array, "r c"] | None,
+    camera: Camera | None,
+    foreign: Float[Array, "r c"] | None,
+    method: str,
+) -> Segmentation:
     # Three programs, so that the largest, in the middle, compiles once for all sizes and methods.
-    reading = _read(signatures, checked("the image", pixels, (None, None)), mask, camera)
-    guess, match = _perceive(signatures.atlas, signatures.network, *reading.small, is_xray)
-    return _conclude(signatures, reading, guess, match, is_xray, method)
+    reading, is_xray = _read(signatures, image, mask, camera, foreign), mask is not None
+    percept = _perceive(signatures.atlas, signatures.network, reading.picture, is_xray)
+    return _conclude(signatures, reading, percept, is_xray, method)
+
+
+@eqx.filter_custom_jvp
+def _segment_in_turn(*arguments: Any) -> Segmentation:
+    """Under vmap, one image after another: batched, its gathers would take twice as long."""
+    return in_turn(_segment)(*arguments)
+
+
+@_segment_in_turn.def_jvp
+def _(primals: Any, tangents: Any) -> tuple[Segmentation, Segmentation]:
+    return eqx.filter_jvp(_segment, primals, tangents)
 
 
 class _Reading(NamedTuple):
+    """An image on a DRR's scale of 0 to 1, with what it is known to show, and the same in small."""
+
     window: Float[Array, "2 2"]
+    image: Float[Array, "r c"]
     field: Bool[Array, "r c"]
     known: Bool[Array, "r c"]
-    levels: Int32[Array, "r c"]
-    small: tuple[Array, Array, Array]
+    foreign: Bool[Array, "r c"] | None
+    picture: Picture
+
+
+class _Percept(NamedTuple):
+    """The network's answer; what `restore` added; the share past the CT's ends; and the match."""
+
+    guess: Prediction
+    change: Float[Array, "r c"]
+    past: Float[Array, "r c"]
+    match: Float[Array, ""]
 
 
 @jax.jit
@@ -68,58 +118,54 @@ def _read(
     image: Float[Array, "r c"],
     mask: Bool[Array, "r c"] | None,
     camera: Camera | None,
+    foreign: Float[Array, "r c"] | None,
 ) -> _Reading:
-    """The image as levels; and at the training views' size as a DRR, as it came, and its mask."""
     pixel_bins, trained = signatures.pixel_bins, signatures.camera.shape
     window = find_window(signatures.camera, camera, image.shape)
-    field, learned = covered(window, image.shape, trained), nearest_learned(signatures.weights)
+    field = covered(window, image.shape, trained)
     if mask is None:
-        drr, levels = image, learned[pixel_bins(image)]
-        known = is_learned(signatures, image, levels)
+        shown = is_learned(signatures, image, nearest_learned(signatures.weights)[pixel_bins(image)])
     else:
-        known = field = field & mask
-        seen = to_views(image, field, window, trained)[1]
-        levels = map_levels(image, field, seen, signatures.atlas, pixel_bins.count)
-        drr, levels = pixel_bins.centers[levels], learned[levels]
-    small, seen = to_views(pixel_bins.fraction(drr), known, window, trained)
-    unmapped = to_views(image, known, window, trained)[0]
-    return _Reading(window, field, known, levels, (small, unmapped, seen))
+        shown = field = field & mask
+    given = None if foreign is None else field & (foreign > 0.5)
+    known = shown if given is None else shown & ~given
+    unmapped, clear = to_views(image, known, window, trained)
+    seen = clear if given is None else to_views(image, known | given, window, trained)[1]
+    if mask is None:
+        mapped = pixel_bins.fraction(image)
+    else:
+        levels = map_levels(image, known, clear, signatures.atlas, pixel_bins.count)
+        mapped = (levels + jnp.float32(0.5)) / pixel_bins.count
+    picture = Picture(to_views(mapped, known, window, trained)[0], unmapped, seen, clear)
+    return _Reading(window, mapped, field, known, given, picture)
 
 
 @jax.jit
 def _perceive(
-    atlas: Atlas,
-    network: Network,
-    image: Float[Array, "r c"],
-    unmapped: Float[Array, "r c"],
-    seen: Float[Array, "r c"],
-    is_xray: Bool[Array, ""] | bool,
-) -> tuple[Prediction, Float[Array, ""]]:
-    """The network's answer at each pixel, and the image's correlation with the atlas."""
-    located = locate(atlas, image, seen, jnp.ones(len(atlas.maps), bool))
-    pixels = jnp.arange(image.size, dtype=jnp.int32)
-    features = features_at(pixels, image, unmapped, seen, located, jnp.asarray(is_xray))
-    guess = predict(network, atlas, features)
-    return jax.tree.map(
-        lambda part: part.reshape(*image.shape, *part.shape[1:]), guess
-    ), located.match
+    atlas: Atlas, network: Network, picture: Picture, is_xray: Bool[Array, ""] | bool
+) -> _Percept:
+    is_xray, shape = jnp.asarray(is_xray), picture.image.shape
+    restored, located = place(atlas, picture, jnp.ones(len(atlas.maps), bool), is_xray)
+    pixels = jnp.arange(picture.image.size, dtype=jnp.int32)
+    guess = predict(network, atlas, features_at(pixels, restored, located, is_xray))
+    guess = jax.tree.map(lambda part: part.reshape(*shape, *part.shape[1:]), guess)
+    change = picture.seen * (restored.image - picture.image)
+    return _Percept(guess, change, located.maps.past, located.match)
 
 
 @eqx.filter_jit
 def _conclude(
-    signatures: Signatures,
-    reading: _Reading,
-    guess: Prediction,
-    match: Float[Array, ""],
-    is_xray: bool,
-    method: str,
+    signatures: Signatures, reading: _Reading, percept: _Percept, is_xray: bool, method: str
 ) -> Segmentation:
-    bins, (window, field, known, levels, _) = signatures.bins, reading
-    error, foreign = jnp.unstack(
-        to_image(jnp.stack([guess.error, guess.foreign], -1), window, levels.shape), axis=-1
-    )
+    bins, (window, image, field, known, foreign, _) = signatures.bins, reading
+    guess, match = percept.guess, percept.match
+    maps = jnp.stack([guess.error, guess.foreign, percept.change, percept.past], -1)
+    error, logit, change, past = jnp.unstack(to_image(maps, window, image.shape), axis=-1)
+    levels = nearest_learned(signatures.weights)[signatures.pixel_bins.of_fraction(image + change)]
     if is_xray:
-        known &= foreign < _FOREIGN
+        field &= past < _PAST
+        foreign = field & (logit >= _FOREIGN) if foreign is None else foreign
+        known &= field & ~foreign
 
     costs = None
     if method == "neighbors":
@@ -144,6 +190,7 @@ def _conclude(
         table=signatures.clustroids,
         estimate=guess.points if method == "context" else None,
         window=window,
+        foreign=jnp.zeros_like(known) if foreign is None else foreign,
     )
 
 

@@ -7,27 +7,18 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int32, Integer, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Integer, PRNGKeyArray
 
 from ..geometry.linalg import product
 from ..projection.paths import TISSUE_EDGES, PathBins
-from .atlas import Atlas, Located, smooth
+from .atlas import Atlas
+from .features import Features
 
 _WIDTH, _DEPTH, _BATCH, _RATE = 96, 3, 384, 4e-3
 # A missed pixel of an instrument costs this many false alarms.
 _RARE = 3
-
-# The blurs in pixels at which three planes are read: the image as a DRR, its difference from the
-# atlas, and the image before mapping, in which an instrument still stands out from dense bone.
-_SIGMAS = np.array([0.1, 1.2, 3.5, 9.0], np.float32)
-_AROUND = [step for step in itertools.product((-1, 0, 1), repeat=2) if any(step)]
-# Rings of eight taps, as (plane, blur, radius). Reversed, each tap of a ring faces its opposite.
-_RINGS = [(2, 0, 1), (2, 0, 6), (1, 0, 1), (1, 1, 6), (0, 1, 3), (0, 2, 8), (0, 3, 20)]
-# What is read, less the pixel's own value: (plane, blur, rows down, columns right).
-_TAPS = np.array(
-    [(plane, blur, far * r, far * c) for plane, blur, far in _RINGS for r, c in _AROUND]
-    + [(1, blur, 0, 0) for blur in (1, 2, 3)]
-)
+# The outputs before those for the path.
+_SCALARS = 3
 
 
 @final
@@ -61,59 +52,25 @@ class Prediction(NamedTuple):
 class Examples(NamedTuple):
     """Pixels with their true paths. Those outside the field count for nothing."""
 
-    features: Float[Array, "*n inputs"]
+    features: Features
     points: Float[Array, "*n inner"]
     padding: Float[Array, "*n"]
     field: Bool[Array, "*n"]
     foreign: Bool[Array, "*n"]
 
 
-def features_at(
-    pixels: Int32[Array, " n"],
-    image: Float[Array, "r c"],
-    unmapped: Float[Array, "r c"],
-    mask: Float[Array, "r c"],
-    located: Located,
-    is_xray: Bool[Array, ""],
-) -> Float[Array, "n inputs"]:
-    """The network's inputs at these flat indices of an image on a scale of 0 to 1.
-
-    `unmapped` is the image before its histogram was mapped, on any scale.
-    """
-    rows, columns = image.shape
-    count = jnp.maximum(mask.sum(), 1)
-    unmapped = mask * (unmapped - jnp.sum(mask * unmapped) / count)
-    unmapped /= jnp.maximum(jnp.abs(unmapped).sum() / count, 1e-30)
-    sharp = jnp.stack([image, image - located.maps[..., 0], unmapped])
-    blurred = jax.lax.map(lambda sigma: smooth(sharp, mask, sigma), _SIGMAS)
-    reach = int(np.abs(_TAPS[:, 2:]).max())
-    planes = jnp.pad(blurred.swapaxes(0, 1), ((0, 0), (0, 0), (reach,) * 2, (reach,) * 2), "edge")
-    taps = np.ravel_multi_index((_TAPS + [0, 0, reach, reach]).T, planes.shape).astype(np.int32)
-    row, column = jnp.divmod(pixels, columns)
-    index = (row * planes.shape[-1] + column)[:, None] + taps
-    read = planes.ravel().at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    own = sharp.reshape(3, -1).T[pixels]
-    read -= own[:, _TAPS[:, 0]]
-    # A wire or a rod is brighter than the pixels on both sides of it.
-    rings = read[:, : 4 * len(_AROUND)].reshape(-1, 4, len(_AROUND))
-    ridges = jnp.maximum(rings, rings[..., ::-1]).min(-1)
-    single = [row / rows, column / columns, located.cover.ravel()[pixels], located.match, is_xray]
-    single = jnp.stack(jnp.broadcast_arrays(*single), -1, dtype=jnp.float32)
-    maps = located.maps.reshape(image.size, -1)[pixels]
-    return jnp.concatenate([maps, own, read, ridges, single], -1)
-
-
-def predict(network: Network, atlas: Atlas, features: Float[Array, "n inputs"]) -> Prediction:
+def predict(network: Network, atlas: Atlas, features: Features) -> Prediction:
     """The network's answer for each pixel."""
-    state = (features - network.center) / network.spread
+    state = (features.stacked() - network.center) / network.spread
     for weight, bias in zip(network.weights[:-1], network.biases[:-1], strict=True):
         state = jax.nn.relu(product(state, weight) + bias)
     state = product(state, network.weights[-1]) + network.biases[-1]
+    (padding, log_error, foreign), correction = state[:, :_SCALARS].T, state[:, _SCALARS:]
     return Prediction(
-        _atlas_points(atlas, features) + network.scale * state[:, 3:],
-        features[:, 1] + 0.03 * state[:, 0],
-        network.scale.sum() * jnp.exp(jnp.clip(state[:, 1], -6, 6)),
-        3 * state[:, 2] - 3,
+        points=_atlas_points(atlas, features) + network.scale * correction,
+        padding=features.atlas_padding + 0.03 * padding,
+        error=network.scale.sum() * jnp.exp(jnp.clip(log_error, -6, 6)),
+        foreign=3 * foreign - 3,
     )
 
 
@@ -121,15 +78,16 @@ def start_training(atlas: Atlas, examples: Examples, key: PRNGKeyArray) -> tuple
     """A network that repeats the atlas, and its optimizer's state."""
     some = jax.tree.map(lambda part: part[::29], examples)
     scale = jnp.abs(some.points - _atlas_points(atlas, some.features)).mean(0) + 1e-4
-    sizes = [some.features.shape[1], *[_WIDTH] * _DEPTH, scale.size + 3]
+    inputs = some.features.stacked()
+    sizes = [inputs.shape[1], *[_WIDTH] * _DEPTH, _SCALARS + scale.size]
     shapes = list(itertools.pairwise(sizes))
     luck = jax.random.uniform(key, (_DEPTH, max(sizes), _WIDTH), jnp.float32, -1, 1)
     weights = [luck[i, :size] * (3 / size) ** 0.5 for i, size in enumerate(sizes[:_DEPTH])]
     network = Network(
         (*weights, jnp.zeros(shapes[-1], jnp.float32)),
         tuple(jnp.zeros(size, jnp.float32) for size in sizes[1:]),
-        some.features.mean(0),
-        some.features.std(0) + 1e-3,
+        inputs.mean(0),
+        inputs.std(0) + 1e-3,
         scale,
     )
     return network, _optimizer().init((network.weights, network.biases))
@@ -146,7 +104,7 @@ def train(
     total: int | Integer[Array, ""],
 ) -> tuple[Network, Any]:
     """Take the steps from `first` to `last` of `total`, with Adam."""
-    network, count = state[0], len(examples.features)
+    network, count = state[0], len(examples.points)
     bone = jnp.where(bins.edges[1:-1] == TISSUE_EDGES[1], 1 / network.scale, 0)
 
     def with_layers(layers: Any) -> Network:
@@ -155,7 +113,7 @@ def train(
     def loss(layers: Any, batch: Examples) -> Float[Array, ""]:
         guess = predict(with_layers(layers), atlas, batch.features)
         wrong = jnp.abs(guess.points - batch.points)
-        is_xray, usual = batch.features[:, -1], network.scale.sum()
+        is_xray, usual = batch.features.is_xray, network.scale.sum()
         # The EMD hardly feels bone, which is thin, so bone has a term of its own.
         path = (2 - 1.5 * is_xray) * wrong.sum(-1) / usual + 0.3 * product(wrong, bone)
         path += 3 * jnp.abs(guess.padding - batch.padding)
@@ -186,6 +144,5 @@ def _optimizer() -> Any:
     return optax.scale_by_adam(b2=0.99)
 
 
-def _atlas_points(atlas: Atlas, features: Float[Array, "n inputs"]) -> Float[Array, "n inner"]:
-    parts = features[:, 2 : 2 + len(atlas.basis)]
-    return atlas.mean + product(parts, atlas.basis)
+def _atlas_points(atlas: Atlas, features: Features) -> Float[Array, "n inner"]:
+    return atlas.mean + product(features.atlas_components, atlas.basis)

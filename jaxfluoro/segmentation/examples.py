@@ -8,14 +8,16 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..projection.paths import PathBins
-from .atlas import Atlas, locate
+from .atlas import Atlas
 from .bins import PixelBins
 from .clusters import center_distances
-from .context import Examples, Network, features_at, predict, start_training
+from .context import Examples, Network, predict, start_training
 from .distance import embed
-from .exposure import map_levels, simulate_xray
+from .exposure import simulate_xray
+from .features import Picture, features_at, place
 from .neighbors import OFFSETS, neighbor_costs
 from .posterior import fit_temperature, log_prior
+from .restoration import map_levels
 from .signatures import nearest_learned
 
 # The pixels that are kept of each image.
@@ -23,11 +25,12 @@ _PIXELS = 4096
 
 
 class Views(NamedTuple):
-    """Rendered views: pixel values, mm of padding, and embedded paths."""
+    """Rendered views: pixel values, mm of padding, embedded paths, and the share past the ends."""
 
     drr: Float[Array, "*n r c"]
     padding: Float[Array, "*n r c"]
     points: Float[Array, "*n r c inner"]
+    past: Float[Array, "*n r c"]
 
 
 def make_example(
@@ -53,27 +56,28 @@ def _example(
     keys, count = jax.random.split(key), len(atlas.maps)
 
     def xray() -> tuple[Array, ...]:
-        image, field, foreign = simulate_xray(view.drr, keys[0])
+        image, field, foreign = simulate_xray(view.drr, view.past, keys[0])
         levels = map_levels(image, field, field.astype(jnp.float32), atlas, pixel_bins.count)
-        return (levels + jnp.float32(0.5)) / pixel_bins.count, image, levels, field, foreign
+        return (levels + jnp.float32(0.5)) / pixel_bins.count, image, field, foreign
 
     def drr() -> tuple[Array, ...]:
         field = jnp.ones(view.drr.shape, bool)
-        return pixel_bins.fraction(view.drr), view.drr, pixel_bins(view.drr), field, ~field
+        return pixel_bins.fraction(view.drr), view.drr, field, ~field
 
-    image, unmapped, levels, field, foreign = jax.lax.cond(is_xray, xray, drr)
+    image, unmapped, field, foreign = jax.lax.cond(is_xray, xray, drr)
     # A training view may not use itself. Often it is denied most others too, as if it lay far out.
     luck = jax.random.uniform(keys[1], (count + 2,), jnp.float32)
     share = jnp.where(own < 0, 1, 1.5 * luck[-1] ** 2)
     views = jnp.arange(count)
     allowed = (views != own) & ((luck[:count] < share) | (views == (own + 1) % count))
     mask = field.astype(jnp.float32)
-    located = locate(atlas, image, mask, allowed)
+    picture, located = place(atlas, Picture(image, unmapped, mask, mask), allowed, is_xray)
     spaced = (np.arange(min(_PIXELS, image.size)) * 104729 % image.size).astype(np.int32)
     pixels = (spaced + (luck[-2] * image.size).astype(jnp.int32)) % image.size
     truth = (view.points, view.padding / bins.length, field, foreign)
     truth = (part.reshape(image.size, *part.shape[2:])[pixels] for part in truth)
-    features = features_at(pixels, image, unmapped, mask, located, jnp.asarray(is_xray))
+    features = features_at(pixels, picture, located, is_xray)
+    levels = pixel_bins.of_fraction(picture.image)
     return Examples(features, *truth), jnp.where(field, levels, -1), pixels
 
 
@@ -112,7 +116,7 @@ def calibrate(
             jnp.stack([around.reshape(marked.size, -1)[pixels], own / guess.error[:, None]]),
             jnp.where(prior > 0, true, jnp.inf).argmin(1).astype(jnp.int32),
             examples.field & ~examples.foreign,
-            examples.features[0, -2],
+            examples.features.match[0],
         )
 
     def fit(scored: Any) -> Any:

@@ -25,8 +25,9 @@ from .bins import PixelBins, path_bins
 from .clusters import kmedians
 from .context import train
 from .distance import embed, unembed
+from .ends import Ends, find_ends, share_past
 from .examples import Views, calibrate, join_and_start, make_example
-from .neighbors import describe_clusters
+from .neighbors import cost_table, describe_clusters
 from .signatures import Signatures
 from .views import ViewRange, sample_views
 
@@ -38,7 +39,7 @@ MAX_PATHS = 2**26
 #: The most bins of pixel values. The table of Eq. 7 takes 192 bytes times their square.
 MAX_LEVELS = 2048
 
-_SIDE = 120
+_SIDE, _VIEWS = 120, 80
 # The most views in the atlas, and the further views that only calibrate.
 _ATLAS, _HELD_OUT = 128, 6
 # The images simulated in one call, and the network's steps for each call.
@@ -54,7 +55,7 @@ def learn_signatures(
     pose: Pose | None = None,
     *,
     key: PRNGKeyArray,
-    views: int = 80,
+    views: int | None = None,
     view_range: ViewRange | None = None,
     shape: tuple[int, int] | None = None,
     bins: int | PathBins = 50,
@@ -74,8 +75,8 @@ def learn_signatures(
         camera: The viewpoint and the field of view.
         pose: Where the volume sits in the camera's world. By default, where its own affine puts it.
         key: The source of randomness.
-        views: The number of training views.
-        view_range: How far they stray. By default as in the paper, in which the patient lies still.
+        views: The number of training views. By default 80, or 128 for a range of C-arm angles.
+        view_range: How far they stray. By default the patient may lie 10 degrees and 15 mm off.
         shape: Their (rows, columns). By default the camera's, reduced to at most 120 x 120 pixels.
         bins: The number of bins of a path, or the bins themselves.
         levels: The number of bins of pixel values.
@@ -88,6 +89,8 @@ def learn_signatures(
     pose, view_range = checked_view(camera, pose), view_range or ViewRange()
     shrink = min(1.0, _SIDE / math.sqrt(math.prod(camera.shape)))
     camera = camera.resize(shape or [max(1, round(size * shrink)) for size in camera.shape])
+    if views is None:
+        views = _ATLAS if view_range.primary or view_range.secondary else _VIEWS
     _check_sizes(views, camera.shape, levels, metric, steps)
     volume, keys = prepare(volume), list(jax.random.split(key, 4))
     bins = bins if isinstance(bins, PathBins) else path_bins(volume, bins)
@@ -99,9 +102,11 @@ def learn_signatures(
 
     # The held-out views come last.
     total = views + _HELD_OUT
-    cameras = sample_views(camera, _center(volume, pose), total, view_range, key=keys[0])
+    center, head, ends = _outline(volume, pose)
+    cameras = sample_views(camera, center, total, view_range, key=keys[0], head=head)
     every = _blank(total, camera.shape, bins.edges.size - 2)
-    shared, devices = replicate((volume, pose, bins, cameras), mesh), mesh.size if mesh else 1
+    shared = replicate((volume, pose, bins, cameras, ends), mesh)
+    devices = mesh.size if mesh else 1
     chunk = devices * math.ceil(total / (_CALLS * devices))
     for first in range(0, total, chunk):
         index = np.minimum(np.arange(first, first + chunk, dtype=np.int32), total - 1)
@@ -113,6 +118,8 @@ def learn_signatures(
     report("clustering", 0, 1, None)
     pixel_bins, atlas = _survey(every, bins, levels)
     clustered = _cluster(every, bins, pixel_bins, metric, keys[1])
+    described = (clustered[name] for name in ("neighbor_points", "neighbor_scales", "clustroids"))
+    clustered["costs"] = cost_table(*described, bins)
     report("clustering", 1, 1, clustered)
 
     calls, found = 1 + min(max(1, steps // _STEPS), 4 * _CALLS), []
@@ -177,22 +184,24 @@ def _check_tails(tails: Float[np.ndarray, " inner"]) -> None:
 
 
 @jax.jit
-def _center(volume: Prepared, pose: Pose) -> Float[Array, "3"]:
-    return pose.apply(volume.corners.mean(0))
+def _outline(volume: Prepared, pose: Pose) -> tuple[Float[Array, "3"], Float[Array, "3"], Ends]:
+    """The volume's middle and the direction of the head in the camera's world, and the CT's ends."""
+    return pose.apply(volume.corners.mean(0)), pose.rotation[:, 2], find_ends(volume)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _blank(views: int, shape: tuple[int, int], inner: int) -> Views:
     drr, padding = jnp.zeros((2, views, *shape), jnp.float32)
-    return Views(drr, padding, jnp.zeros((views, *shape, inner), jnp.float16))
+    return Views(drr, padding, jnp.zeros((views, *shape, inner), jnp.float16), jnp.zeros_like(drr))
 
 
 def _render_view(
-    index: Array, volume: Prepared, pose: Pose, bins: PathBins, cameras: Camera
+    index: Array, volume: Prepared, pose: Pose, bins: PathBins, cameras: Camera, ends: Ends
 ) -> Views:
     camera = jax.tree.map(lambda part: part[index], cameras)
     paths, padding = paths_and_padding(volume, camera, pose, bins)
-    return Views(render(volume, camera, pose), padding, embed(paths, bins).astype(jnp.float16))
+    points = embed(paths, bins).astype(jnp.float16)
+    return Views(render(volume, camera, pose), padding, points, share_past(ends, camera, pose))
 
 
 @functools.partial(jax.jit, donate_argnums=0)
@@ -208,15 +217,15 @@ def _fill(
 def _survey(every: Views, bins: PathBins, levels: int) -> tuple[PixelBins, Atlas]:
     trained = every.drr[:-_HELD_OUT]
     pixel_bins = PixelBins(trained.min(), trained.max(), levels)
-    drr, padding, points = (part[: min(len(trained), _ATLAS)] for part in every)
-    return pixel_bins, build_atlas(pixel_bins.fraction(drr), padding / bins.length, points)
+    drr, padding, points, past = (part[: min(len(trained), _ATLAS)] for part in every)
+    return pixel_bins, build_atlas(pixel_bins.fraction(drr), padding / bins.length, points, past)
 
 
 @functools.partial(jax.jit, static_argnames="metric")
 def _cluster(
     every: Views, bins: PathBins, pixel_bins: PixelBins, metric: str, key: PRNGKeyArray
 ) -> dict[str, Array]:
-    """The fields of `Signatures` from `clustroids` to `costs`."""
+    """The fields of `Signatures` from `clustroids` to `neighbor_scales`."""
     # The held-out views go in no level, which spares a copy of all the others.
     levels = pixel_bins(every.drr).at[-_HELD_OUT:].set(pixel_bins.count).ravel()
     keys = jax.random.split(key)
@@ -232,7 +241,7 @@ def _cluster(
     used = clusters.weights > 0
     index = jnp.minimum(levels * used.shape[1] + clusters.labels, used.size)
     padding = jax.ops.segment_sum(every.padding.ravel(), index, used.size).reshape(used.shape)
-    middles, costs, spreads = describe_clusters(
+    middles, scales, spreads = describe_clusters(
         every.points, index, embed(clustroids, bins), used, keys[1]
     )
     return {
@@ -240,6 +249,6 @@ def _cluster(
         "weights": clusters.weights,
         "padding": padding / jnp.maximum(clusters.weights, 1),
         "spreads": spreads,
-        "neighbors": jnp.where(used[..., None, None], unembed(middles, bins), 0),
-        "costs": costs,
+        "neighbor_points": middles,
+        "neighbor_scales": scales,
     }

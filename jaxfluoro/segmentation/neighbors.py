@@ -15,8 +15,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int32, PRNGKeyArray
 
 from ..geometry.linalg import product
+from ..projection.paths import PathBins
 from .clusters import draw_members
-from .distance import distances
+from .distance import distances, embed
 from .lloyd import medians
 
 #: The pixels from one ray to the next at each resolution.
@@ -32,6 +33,8 @@ _MEMBERS = 64
 _HALVINGS = 9
 # Added to each mean, in HU, since a cluster of a few paths can fit itself exactly.
 _FLOOR = 1.0
+# The EMD to a level that has no signature.
+_FAR = float(np.finfo(np.float16).max)
 
 
 def describe_clusters(
@@ -41,15 +44,14 @@ def describe_clusters(
     used: Bool[Array, "levels slots"],
     key: PRNGKeyArray,
 ) -> tuple[Array, Array, Array]:
-    """For each cluster: its median neighbors, Eq. 7's costs, and its spread.
+    """For each cluster: its median neighbors, the means s of Eq. 7's terms, and its spread.
 
     `clusters` numbers each path's cluster through all levels. The results are embedded paths
-    [levels, slots, neighbors, inner]; the cost of the least EMD from each to each level
-    [neighbors, levels, their levels, slots]; and the mean EMD from the members to each clustroid of
-    their own level [levels, slots, slots].
+    [levels, slots, neighbors, inner]; HU [levels, slots, neighbors]; and the mean EMD from the
+    members to each clustroid of their own level [levels, slots, slots].
     """
     (levels, slots, inner), (rows, columns) = centers.shape, points.shape[1:3]
-    flat, others = points.reshape(-1, inner), centers.transpose(2, 1, 0).reshape(inner, -1)
+    flat = points.reshape(-1, inner)
     index, valid = draw_members(clusters, levels * slots, _MEMBERS, key)
 
     def describe(index: Array, valid: Array, own: Array) -> tuple[Array, Array, Array]:
@@ -59,26 +61,59 @@ def describe_clusters(
         around = points[view, row, column].astype(jnp.float32).reshape(_MEMBERS, -1)
         members = valid.astype(jnp.float32)[None]
         middle = medians(around, members, _HALVINGS, exact=False).reshape(-1, inner)
-        apart = distances(middle, others).reshape(-1, slots, levels)
-        least = jnp.where(used.T, apart, np.finfo(np.float16).max).min(1)
         theirs = clusters.reshape(points.shape[:3])[view, row, column] // slots
-        usual = product(jnp.take_along_axis(least, theirs.T, 1), members.T) / members.sum() + _FLOOR
-        costs = (least / usual + jnp.log(usual)).astype(jnp.float16)
+        apart = jnp.abs(centers[theirs] - middle[:, None]).sum(-1)
+        least = jnp.where(used[theirs], apart, _FAR).min(-1)
+        usual = product(members, least)[0] / members.sum() + _FLOOR
         spread = product(members, jnp.abs(flat[index][:, None] - own).sum(-1)) / members.sum()
-        return middle, costs, spread[0]
+        return middle.astype(jnp.float16), usual, spread[0]
 
     def skip(*arguments: Any) -> Any:
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(describe, *arguments))
 
-    middles, costs, spreads = jax.lax.map(
+    middles, scales, spreads = jax.lax.map(
         lambda one: jax.lax.cond(one[1][0], describe, skip, *one),
         (index, valid, jnp.repeat(centers, slots, 0)),
     )
     return (
         middles.reshape(levels, slots, -1, inner),
-        costs.reshape(levels, slots, -1, levels).transpose(2, 0, 3, 1),
+        scales.reshape(levels, slots, -1),
         spreads.reshape(levels, slots, slots),
     )
+
+
+def least_distances(
+    neighbors: Float[Array, "levels slots neighbors inner"],
+    centers: Float[Array, "levels slots inner"],
+    used: Bool[Array, "levels slots"],
+) -> Float[Array, "levels slots neighbors levels"]:
+    """The EMD from each cluster's median neighbors to the nearest clustroid of each level."""
+    levels, slots, count, inner = neighbors.shape
+    others = centers.transpose(2, 1, 0).reshape(inner, -1)
+
+    def least(middles: Array) -> Array:
+        apart = distances(middles.astype(jnp.float32), others).reshape(count, slots, levels)
+        return jnp.where(used.T, apart, _FAR).min(1)
+
+    def skip(_: Array) -> Array:
+        return jnp.zeros((count, levels), jnp.float32)
+
+    clusters = used.ravel(), neighbors.reshape(-1, count, inner)
+    found = jax.lax.map(lambda one: jax.lax.cond(one[0], least, skip, one[1]), clusters)
+    return found.reshape(levels, slots, count, levels)
+
+
+@jax.jit
+def cost_table(
+    neighbors: Float[Array, "levels slots neighbors inner"],
+    scales: Float[Array, "levels slots neighbors"],
+    clustroids: Float[Array, "levels slots bins"],
+    bins: PathBins,
+) -> Float[Array, "neighbors levels levels slots"]:
+    """The terms of Eq. 7, by neighbor, level, the neighbor's level and slot."""
+    least = least_distances(neighbors, embed(clustroids, bins), clustroids.any(-1))
+    scales = jnp.maximum(scales, _FLOOR)[..., None]
+    return (least / scales + jnp.log(scales)).astype(jnp.float16).transpose(2, 0, 3, 1)
 
 
 def neighbor_costs(

@@ -5,6 +5,7 @@ from typing import final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
 from ..geometry.summary import opaque, sides, single
@@ -29,14 +30,17 @@ class Segmentation(eqx.Module):
         soft_tissue: The expected mm from there to 200 HU.
         bone: The expected mm above that. The three are those of `path`, or with the `context`
             method those of `unsnapped_path`.
-        field: Whether the pixel is in the X-ray's field, and in that of the training views.
-        known: Whether it is also like what was learned: no instrument, and no value out of range.
+        field: Whether the pixel is in the X-ray's field and in that of the training views, and
+            does not show anatomy past the CT's ends.
+        known: Whether it is also like what was learned: not foreign, and no value out of range.
         levels: Each pixel's bin of values, which names its signature.
         match: The image's correlation with the nearest training view, over that of held-out views.
         bins: The bins of the paths.
         table: The clustroids of each level.
         estimate: For `context`, the network's embedded paths at the size of the training views.
         window: The place of the first pixel in those views, and the step between pixels.
+        foreign: Whether the pixel of an X-ray shows something that the CT lacks, such as an
+            instrument.
     """
 
     probabilities: Float[Array, "*batch rows columns slots"]
@@ -52,6 +56,7 @@ class Segmentation(eqx.Module):
     table: Float[Array, "*batch levels slots bins"]
     estimate: Float[Array, "*batch r c inner"] | None
     window: Float[Array, "*batch 2 2"]
+    foreign: Bool[Array, "*batch rows columns"]
 
     @property
     def clustroids(self) -> Float[Array, "rows columns slots bins"]:
@@ -79,19 +84,26 @@ class Segmentation(eqx.Module):
     @property
     def message(self) -> str:
         """`ok` in words. Read it outside jit."""
-        share = int(self.known.sum()) / max(1, int(self.field.sum()))
+        field = np.asarray(self.field)
+        share, foreign = (
+            np.asarray(part)[field].sum() / max(1, field.sum())
+            for part in (self.known, self.foreign)
+        )
         if self.match < LEAST_MATCH:
             return (
                 "the image is far outside the training views: it matches them "
                 f"{max(0, float(self.match)):.0%} as well as held-out views do. Check the patient, "
                 "the viewpoint and that dense is bright, or learn from a wider range of views"
             )
+        if not self.ok and foreign:
+            return f"only {share:.0%} of the field is known, because {foreign:.0%} is foreign"
         if not self.ok:
             return (
                 f"only {share:.0%} of the field has values that were learned. A plain array is "
                 "taken for a DRR of the same CT; wrap any other image in Xray"
             )
-        return f"the view is like the training views, and {share:.0%} of the field is known"
+        found = f"the view is like the training views, and {share:.0%} of the field is known"
+        return found + (f"; {foreign:.1%} is foreign" if foreign else "")
 
     def __repr__(self) -> str:
         if (known := single(self.known, 2)) is None:

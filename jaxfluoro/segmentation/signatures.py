@@ -12,6 +12,7 @@ from ..projection.paths import PathBins
 from .atlas import Atlas
 from .bins import PixelBins
 from .context import Network
+from .distance import unembed
 from .views import ViewRange
 
 # A value further than this fraction of the training range from any that was seen is unknown.
@@ -33,7 +34,9 @@ class Signatures(eqx.Module):
         weights: The number of training paths in each cluster.
         padding: The mean mm of padding in each cluster's paths.
         spreads: The mean EMD in HU from a cluster's paths to each clustroid of its level.
-        neighbors: Each cluster's median path up, down, left and right, at each resolution.
+        neighbor_points: Each cluster's median path up, down, left and right, at each resolution,
+            embedded.
+        neighbor_scales: The mean in HU that each term of Eq. 7 has among the cluster's own paths.
         costs: The terms of Eq. 7, by neighbor, level, the neighbor's level and slot.
         atlas: The training views, in brief.
         network: The network of the `context` method.
@@ -49,7 +52,8 @@ class Signatures(eqx.Module):
     weights: Int32[Array, "*batch levels slots"]
     padding: Float[Array, "*batch levels slots"]
     spreads: Float[Array, "*batch levels slots slots"]
-    neighbors: Float[Array, "*batch levels slots neighbors bins"]
+    neighbor_points: Float[Array, "*batch levels slots neighbors inner"]
+    neighbor_scales: Float[Array, "*batch levels slots neighbors"]
     costs: Float[Array, "*batch neighbors levels levels slots"]
     atlas: Atlas
     network: Network
@@ -60,6 +64,12 @@ class Signatures(eqx.Module):
     def k(self) -> Integer[Array, "*batch levels"]:
         """The number of clustroids at each level."""
         return (self.weights > 0).sum(-1)
+
+    @property
+    def neighbors(self) -> Float[Array, "levels slots neighbors bins"]:
+        """The paths of `neighbor_points` in mm; zero in unused slots."""
+        paths = unembed(self.neighbor_points.astype(jnp.float32), self.bins)
+        return jnp.where(self.weights[..., None, None] > 0, paths, 0)
 
     def __repr__(self) -> str:
         if (weights := single(self.weights, 2)) is None:

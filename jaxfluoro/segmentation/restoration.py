@@ -1,0 +1,83 @@
+"""From an X-ray as it was displayed back to the values of a DRR.
+
+A scanner or a C-arm bends the gray scale, and amplifies or damps each band of spatial frequencies.
+The first is undone roughly by histogram matching, which is enough to locate the image in the atlas.
+Then the atlas says what the DRR should look like, and both are undone by a least-squares fit to it.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int32
+
+from ..geometry.linalg import product
+from ..similarity.mapping import match_histogram
+from .alignment import smooth
+from .atlas import Atlas, Located, Maps
+from .bins import PixelBins
+
+# The levels that an X-ray is quantized into before it is mapped.
+_LEVELS = 2048
+# The blurs in pixels that bound the bands of the fit.
+_SIGMAS = np.array([1.0, 3.0, 9.0], np.float32)
+# The rounds of reweighting, which keep instruments and gas out of the fit.
+_ROUNDS = 4
+
+
+def map_levels(
+    image: Float[Array, "r c"],
+    mask: Bool[Array, "r c"],
+    seen: Float[Array, "rows columns"],
+    atlas: Atlas,
+    count: int,
+) -> Int32[Array, "r c"]:
+    """An X-ray's pixels as bins of DRR values, by Liao's Eq. 8.
+
+    The training histogram is that of the part of the views that the X-ray has `seen`.
+    """
+    ends = jnp.where(mask, image, jnp.inf).min(), jnp.where(mask, image, -jnp.inf).max()
+    levels = PixelBins(*ends, _LEVELS)(image)
+    observed = jnp.zeros(_LEVELS, jnp.int32).at[levels].add(mask)
+    views = Maps.from_stacked(atlas.maps[:, 1::3, 1::3]).value.astype(jnp.float32)
+    weights = jnp.broadcast_to(seen[1::3, 1::3] + 1e-4, views.shape)
+    learned = PixelBins(jnp.float32(0), jnp.float32(1), count)(views)
+    return match_histogram(observed, jnp.zeros(count, jnp.float32).at[learned].add(weights))[levels]
+
+
+def standardized(image: Float[Array, "r c"], mask: Float[Array, "r c"]) -> Float[Array, "r c"]:
+    """The image with a mean of 0 and a mean magnitude of 1 in the mask, and 0 outside it."""
+    count = jnp.maximum(mask.sum(), 1)
+    image = mask * (image - jnp.sum(mask * image) / count)
+    return image / jnp.maximum(jnp.abs(image).sum() / count, 1e-30)
+
+
+def restore(
+    mapped: Float[Array, "r c"],
+    unmapped: Float[Array, "r c"],
+    mask: Float[Array, "r c"],
+    located: Located,
+) -> Float[Array, "r c"]:
+    """The blend of an X-ray's powers and blurs that is nearest to the DRR of the atlas.
+
+    It has a dozen coefficients for the whole image, so it cannot paint in what the X-ray lacks.
+    `mapped` is the X-ray after `map_levels`, and the result is on its scale of 0 to 1.
+    """
+    sharp = jnp.stack([standardized(mapped, mask), standardized(unmapped, mask)])
+    bands = sharp - jax.lax.map(lambda sigma: smooth(sharp, mask, sigma), _SIGMAS)
+    curves = jnp.stack([jnp.ones_like(mapped), (2 * mapped - 1) ** 2, (2 * mapped - 1) ** 3])
+    terms = jnp.concatenate([curves, sharp, *bands]).reshape(-1, mapped.size)
+    trust = (mask * located.cover * jnp.maximum(1 - 5 * located.maps.past, 0)).ravel() + 1e-6
+    # The fit is of the change, so that `mapped` stands where the atlas says nothing.
+    wanted = (located.maps.value - mapped).ravel()
+
+    def refit(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        weighted = terms * state[1]
+        normal = product(weighted, terms.T)
+        normal += jnp.diag(1e-4 * jnp.diag(normal) + 1e-2)
+        change = product(jnp.linalg.solve(normal, product(weighted, wanted)), terms)
+        wrong = jnp.abs(change - wanted)
+        usual = jnp.sum(trust * wrong) / trust.sum() + 1e-6
+        return change, trust / (1 + (wrong / (1.5 * usual)) ** 2)
+
+    change = jax.lax.fori_loop(0, _ROUNDS, refit, (jnp.zeros_like(wanted), trust))[0]
+    return jnp.clip(mapped + change.reshape(mapped.shape), 0, 1)

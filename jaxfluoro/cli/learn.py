@@ -21,13 +21,15 @@ def add_commands(subparsers: Any) -> None:
     )
     common.add_pose(parser, "where the volume sits")
     common.add_camera(parser)
-    add, paper = parser.add_argument_group("learning").add_argument, ViewRange()
+    add, usual = parser.add_argument_group("learning").add_argument, ViewRange()
+    add("--views", type=int, help="the training views (default: 80, or 128 for a C-arm's range)")
     for flag, default, purpose in (
-        ("--views", 80, "the number of training views"),
-        ("--source", paper.source, "the most mm that the source moves"),
-        ("--tilt", paper.tilt, "the most degrees that the detector tilts about each axis"),
-        ("--degrees", paper.degrees, "the most that the patient turns about each axis"),
-        ("--mm", paper.mm, "the most that the patient shifts along each axis"),
+        ("--source", usual.source, "the most mm that the source moves"),
+        ("--tilt", usual.tilt, "the most degrees that the detector tilts about each axis"),
+        ("--degrees", usual.degrees, "the most that the patient turns about each axis"),
+        ("--mm", usual.mm, "the most that the patient shifts along each axis"),
+        ("--primary-range", 0.0, "the most degrees that the C-arm turns from --primary"),
+        ("--secondary-range", 0.0, "the most degrees that it turns from --secondary"),
         ("--bins", 50, "the bins of a path"),
         ("--levels", 500, "the bins of pixel values"),
         ("--steps", 3600, "the network's training steps"),
@@ -41,7 +43,12 @@ def run(arguments: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     common.check_outputs(arguments, "output")
-    view_range = ViewRange(arguments.source, arguments.tilt, arguments.degrees, arguments.mm)
+    view_range = ViewRange(
+        *(getattr(arguments, name) for name in ("source", "tilt", "degrees", "mm")),
+        primary=arguments.primary_range,
+        secondary=arguments.secondary_range,
+        isocenter=arguments.isocenter,
+    )
     pose, volume = common.pose_from(arguments), common.volume_from(arguments)
     camera = common.camera_from(arguments, volume, pose)
     bars: dict[str, Any] = {}

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from .. import io
+from ..io.files import existing, naming
+from ..io.pictures import read_picture
 from ..plot.common import panels, write_figure
 from ..plot.segmentation import tissues
 from ..segmentation import Signatures, segment
@@ -26,10 +28,12 @@ def add_commands(subparsers: Any) -> None:
         "--output",
         type=Path,
         default=Path("tissues.nii.gz"),
-        help="NIfTI slices: air, soft tissue, bone (mm), uncertainty (HU), and 1 where known "
-        "(default: %(default)s)",
+        help="NIfTI slices: air, soft tissue, bone (mm), uncertainty (HU), 1 where known, and "
+        "1 where foreign (default: %(default)s)",
     )
     parser.add_argument("--method", choices=METHODS, default="context", help="default: context")
+    about = "a NIfTI map or a picture, over half its range where the X-ray shows what the CT lacks"
+    parser.add_argument("--foreign", type=Path, metavar="FILE", help=about)
     parser.add_argument("--figure", type=Path, metavar="FILE", help="also draw the maps")
     parser.add_argument(
         "--save", type=Path, metavar="FILE", help="also save all of it, for jf.load"
@@ -42,9 +46,11 @@ def run(arguments: argparse.Namespace) -> int:
 
     common.check_outputs(arguments, "output", "figure", "save")
     signatures, (xray,) = io.load(arguments.signatures, Signatures), common.xrays_from(arguments)
+    foreign = None if arguments.foreign is None else _read_foreign(arguments.foreign)
     with tqdm(desc="segmenting", total=2, leave=False) as bar:
-        fuzzy = segment(signatures, xray, arguments.method)
-        maps = np.dstack([fuzzy.air, fuzzy.soft_tissue, fuzzy.bone, fuzzy.uncertainty, fuzzy.known])
+        fuzzy = segment(signatures, xray, arguments.method, foreign=foreign)
+        names = ("air", "soft_tissue", "bone", "uncertainty", "known", "foreign")
+        maps = np.dstack([getattr(fuzzy, name) for name in names])
         bar.update()
         io.write_maps(arguments.output, maps)
         if arguments.save is not None:
@@ -58,3 +64,12 @@ def run(arguments: argparse.Namespace) -> int:
     if not fuzzy.ok:
         common.say("warning", fuzzy.message)
     return int(not fuzzy.ok)
+
+
+def _read_foreign(path: Path) -> np.ndarray:
+    """From 0 to 1: the first slice of a file like those of `write_maps`, or a picture."""
+    if path.name.lower().endswith((".nii", ".nii.gz")):
+        return np.asarray(io.read_volume(path, unit="attenuation").values)[..., 0].T
+    with naming(path):
+        values = read_picture(existing(path), 0)[0].values
+    return values / max(values.max(), 1)

@@ -25,8 +25,10 @@ def save(path: PathLike, value: Any) -> None:
     arrays: dict[str, Any] = {}
     header = {"version": VERSION, "value": _encode(value, arrays, _classes())}
     arrays["jaxfluoro"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    # Signatures shrink to a fifth. Volumes would gain little, and take far longer.
+    write = np.savez_compressed if "Signatures" in jax.tree.leaves(header) else np.savez
     with replacing(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, **arrays)
+        write(file, **arrays)
 
 
 def load(path: PathLike, kind: type | tuple[type, ...] | None = None) -> Any:

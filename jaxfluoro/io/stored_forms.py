@@ -3,18 +3,20 @@
 `upgraded` brings a file of format 1, which held those buffers, to the same form.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
-
-import jax
 
 from ..geometry.volume import Volume
 from ..projection.grid import unbordered
 from ..projection.layers import Layers
 from ..projection.prepared import Prepared, prepare
-
-type Fields = dict[str, Any]
+from ..segmentation.atlas import Atlas
+from ..segmentation.context import Network
+from ..segmentation.result import Segmentation
+from ..segmentation.signatures import Signatures
+from . import stored_signatures as learned
+from .stacks import for_each
+from .stored_signatures import Fields
 
 
 class Form(NamedTuple):
@@ -25,11 +27,11 @@ class Form(NamedTuple):
 
 
 def _prepared_fields(ready: Prepared) -> Fields:
-    return {"volume": _for_each(lambda one: one.volume, ready.corners.ndim - 2)(ready)}
+    return {"volume": for_each(lambda one: one.volume, ready.corners.ndim - 2)(ready)}
 
 
 def _prepared(volume: Volume) -> Prepared:
-    return _for_each(prepare, volume.values.ndim - 3)(volume)
+    return for_each(prepare, volume.values.ndim - 3)(volume)
 
 
 def _layers_fields(layers: Layers) -> Fields:
@@ -39,6 +41,13 @@ def _layers_fields(layers: Layers) -> Fields:
 FORMS = {
     Prepared: Form(_prepared_fields, _prepared),
     Layers: Form(_layers_fields, Layers.from_pyramids),
+    Signatures: Form(learned.signatures_fields, learned.build_signatures),
+    Atlas: Form(learned.atlas_fields, learned.build_atlas),
+}
+_LEARNED = {
+    Signatures: learned.upgraded_signatures,
+    Atlas: learned.upgraded_atlas,
+    Network: learned.upgraded_network,
 }
 
 
@@ -52,13 +61,11 @@ def upgraded(cls: type, fields: Fields) -> Fields:
             )
 
         arrays = fields["voxels"], fields["grid_frames"], fields["labels"]
-        return {"volume": _for_each(volume, arrays[0].ndim - 1)(*arrays)}
+        return {"volume": for_each(volume, arrays[0].ndim - 1)(*arrays)}
     if cls is Layers:
         voxels, table = fields["voxels"], fields["table"]
         pyramids = voxels.reshape(*voxels.shape[:-1], table.shape[-1], -1)
         return {"pyramids": pyramids, "table": table, "bins": fields["bins"]}
-    return fields
-
-
-def _for_each(function: Callable[..., Any], batch_axes: int) -> Callable[..., Any]:
-    return functools.reduce(lambda inner, _: jax.vmap(inner), range(batch_axes), function)
+    if cls is Segmentation:
+        return fields | {"foreign": fields["field"] & ~fields["known"]}
+    return _LEARNED[cls](fields) if cls in _LEARNED else fields

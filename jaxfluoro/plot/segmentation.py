@@ -9,6 +9,8 @@ from ..projection.paths import PathBins
 from ..segmentation import Segmentation, Signatures
 from .common import axes_or_new, show
 
+_UNKNOWN, _FOREIGN = "#8a8f98", "#22d3ee"
+
 
 def path(path: Numbers, bins: PathBins, *, ax: Any = None, **style: Any) -> Any:
     """Draw a path [bins] as mm per 100 HU, so unequal bins compare; `style` goes to `stairs`."""
@@ -38,14 +40,20 @@ def signature(signatures: Signatures, level: int, *, ax: Any = None) -> Any:
 
 
 def tissues(fuzzy: Segmentation, *, axes: Any = None) -> Any:
-    """Draw air, soft tissue, bone and the uncertainty on four axes. Unknown pixels are gray."""
+    """Draw air, soft tissue, bone and the uncertainty on four axes.
+
+    Foreign pixels are cyan, and other unknown ones gray.
+    """
     from matplotlib import colormaps
+    from matplotlib.colors import ListedColormap
+    from matplotlib.patches import Patch
 
     if axes is None:
         import matplotlib.pyplot as plt
 
         axes = plt.subplots(2, 2, figsize=(9, 7.5), layout="constrained")[1]
-    colors = colormaps["magma"].with_extremes(bad="#8a8f98")
+    colors = colormaps["magma"].with_extremes(bad=_UNKNOWN)
+    foreign = np.ma.masked_equal(np.asarray(fuzzy.foreign), False)
     maps = [
         ("Air", fuzzy.air, "mm"),
         ("Soft tissue", fuzzy.soft_tissue, "mm"),
@@ -55,4 +63,8 @@ def tissues(fuzzy: Segmentation, *, axes: Any = None) -> Any:
     for ax, (title, values, unit) in zip(np.ravel(axes), maps, strict=True):
         show(np.ma.masked_array(values, ~np.asarray(fuzzy.known)), ax, title, cmap=colors, vmin=0)
         ax.figure.colorbar(ax.images[-1], ax=ax, label=unit, shrink=0.8)
+        if foreign.count():
+            ax.imshow(foreign, cmap=ListedColormap([_FOREIGN]), interpolation="nearest")
+    if foreign.count():
+        np.ravel(axes)[0].legend(handles=[Patch(color=_FOREIGN, label="foreign")])
     return axes

@@ -17,7 +17,7 @@ _SIDE = 60
 _TURNS = np.radians(np.linspace(-20, 20, 9, dtype=np.float32))
 _REACH = 0.24
 # The Gauss-Newton steps.
-_STEPS = 6
+_STEPS = 5
 
 
 def smooth(images: Float[Array, "*n r c"], mask: Float[Array, "r c"], sigma: Any) -> Array:
@@ -103,7 +103,8 @@ def search(views: Float[Array, "views r c"], image: Float[Array, "r c"]) -> tupl
     )
     turn, shift = jnp.divmod(scores.argmax(1), len(shifts))
     moves = jnp.asarray(reach - shifts, jnp.float32)[shift]
-    return scores.max(1), jnp.concatenate([jnp.asarray(turns)[turn], moves[..., None]], -1)
+    norms = jnp.sqrt(jnp.sum(views**2, (1, 2)) + 1e-12)
+    return scores.max(1) / norms, jnp.concatenate([jnp.asarray(turns)[turn], moves[..., None]], -1)
 
 
 def warp_slopes(image: Float[Array, "r c"]) -> Float[Array, "6 pixels"]:
@@ -117,17 +118,18 @@ def align(
     seen: Float[Array, "r c"],
     slopes: Float[Array, "6 pixels"],
     warp: Float[Array, "2 3"],
+    is_xray: Bool[Array, ""],
 ) -> tuple[Float[Array, "2 3"], Float[Array, ""]]:
     """The affine warp from the image to the view, by robust Gauss-Newton, and their correlation.
 
-    Where the view is exactly 0 it says nothing, and the image may show anything.
+    Where the view is exactly 0 an X-ray may show anything, such as a headrest or a neck.
     """
     grid, wanted = pixel_grid(image.shape), image.ravel()
 
     # The samples are carried from step to step, or XLA would take them again for each use.
     def step(state: tuple[Array, Array, Array], _: None) -> tuple[Any, tuple[Array, Array]]:
         warp, found, inside = state
-        blank = inside & (found == 0)
+        blank = is_xray & inside & (found == 0)
         counted, residual = (inside & ~blank) * seen.ravel(), wanted - found
         weighted = slopes * (counted / (1 + residual**2))
         normal = product(weighted, slopes.T)

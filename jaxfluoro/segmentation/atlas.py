@@ -15,10 +15,12 @@ from ..geometry.linalg import product
 from .alignment import align, fine_step, pixel_grid, sample, search, textures, warp_slopes
 
 #: The principal components of the paths that an atlas keeps.
-COMPONENTS = 9
+COMPONENTS = 10
 
+# Bone is too thin to show among the principal components, unless it counts this many times.
+_BONE = 10
 # The views that are aligned, and the best of them that are blended.
-_ALIGNED, _BLENDED = 12, 5
+_ALIGNED, _BLENDED = 24, 6
 # A view that correlates this much worse than another counts 1/e as much.
 _SOFTNESS = 0.03
 # An X-ray is not aligned by rays with more than this share past the CT's ends.
@@ -64,7 +66,7 @@ class Atlas(eqx.Module):
         coarse: Band-passed views, for the search: as a DRR shows them, and as an X-ray does.
         fine: The same at twice the size, for the alignment.
         mean: The mean embedded path.
-        basis: The principal directions.
+        basis: What each principal component adds to it.
     """
 
     maps: Float[Array, "*batch views rows columns channels"]
@@ -87,15 +89,20 @@ def build_atlas(
     padding: Float[Array, "views r c"],
     points: Float[Array, "views r c inner"],
     past: Float[Array, "views r c"],
+    is_bone: Bool[Array, " inner"],
 ) -> Atlas:
-    """From views on a scale of 0 to 1, and the rest of each pixel's `Maps` with its whole path."""
+    """From views on a scale of 0 to 1, and the rest of each pixel's `Maps` with its whole path.
+
+    `is_bone` marks the coordinate of an embedded path that measures its bone.
+    """
     some = points.reshape(-1, points.shape[-1])[::17].astype(jnp.float32)
     mean = some.mean(0)
-    scatter = product((some - mean).T, some - mean)
-    basis = jnp.linalg.eigh(scatter)[1].T[-COMPONENTS:]
+    emphasis = jnp.where(is_bone, jnp.float32(_BONE), 1)
+    some = (some - mean) * emphasis
+    basis = jnp.linalg.eigh(product(some.T, some))[1].T[-COMPONENTS:]
 
     def view(image: Array, padding: Array, points: Array, past: Array) -> tuple[Array, ...]:
-        maps = Maps(image, padding, product(points - mean, basis.T), past).stacked()
+        maps = Maps(image, padding, product(points - mean, (basis * emphasis).T), past).stacked()
 
         def texture(is_xray: Array) -> tuple[Array, Array]:
             mask = (~is_xray | (past < _MOSTLY_IN)).astype(jnp.float32)
@@ -106,7 +113,7 @@ def build_atlas(
         return maps.astype(jnp.float16), *(jnp.moveaxis(part, 0, -1) for part in both)
 
     parts = jax.lax.map(lambda one: view(*one), (images, padding, points, past))
-    return Atlas(*map(_rounded, parts), mean, basis)
+    return Atlas(*map(_rounded, parts), mean, basis / emphasis)
 
 
 def locate(
@@ -125,7 +132,7 @@ def locate(
 
     def refine(view: Array) -> tuple[Array, Array]:
         start = warps[view].at[:, 2].multiply(2)
-        return align(atlas.fine[view, ..., kind], fine, seen, slopes, start)
+        return align(atlas.fine[view, ..., kind], fine, seen, slopes, start, is_xray)
 
     warps, scores = jax.lax.map(refine, views)
     scores, best = jax.lax.top_k(jnp.where(allowed[views], scores, -1), min(_BLENDED, len(views)))

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int32
+from jaxtyping import Array, Bool, Float, Int32
 
 from ..geometry.volume import Volume, attenuation
 from ..projection.paths import TISSUE_EDGES, PathBins, longest_path, upper_limits
@@ -48,6 +48,11 @@ def path_bins(volume: Volume | Prepared, count: int = 50) -> PathBins:
     edges = jnp.interp(jnp.arange(count + 1), jnp.cumsum(jnp.insert(counts, 0, 0)), bounds)
     # To a sixteenth of a HU, which leaves the ranges' own ends exact.
     return PathBins(jnp.round(edges * 16) / 16, longest_path(volume))
+
+
+def measures_bone(bins: PathBins) -> Bool[Array, " inner"]:
+    """Which coordinate of an embedded path is its share of bone."""
+    return bins.edges[1:-1] == TISSUE_EDGES[1]
 
 
 @final

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Integer, PRNGKeyArray
 
 from ..geometry.linalg import product
-from ..projection.paths import TISSUE_EDGES, PathBins
+from ..projection.paths import PathBins
 from .atlas import Atlas
+from .bins import measures_bone
 from .features import Features
 
 _WIDTH, _DEPTH, _BATCH, _RATE = 96, 3, 384, 4e-3
@@ -105,7 +106,7 @@ def train(
 ) -> tuple[Network, Any]:
     """Take the steps from `first` to `last` of `total`, with Adam."""
     network, count = state[0], len(examples.points)
-    bone = jnp.where(bins.edges[1:-1] == TISSUE_EDGES[1], 1 / network.scale, 0)
+    bone = jnp.where(measures_bone(bins), 1 / network.scale, 0)
 
     def with_layers(layers: Any) -> Network:
         return Network(layers[0], layers[1], network.center, network.spread, network.scale)

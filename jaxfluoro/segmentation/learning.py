@@ -21,7 +21,7 @@ from ..projection.paths import PathBins, paths_and_padding
 from ..projection.prepared import Prepared, prepare
 from ..projection.render import checked_view, render
 from .atlas import Atlas, build_atlas
-from .bins import PixelBins, path_bins
+from .bins import PixelBins, measures_bone, path_bins
 from .clusters import kmedians
 from .context import train
 from .distance import embed, unembed
@@ -218,7 +218,8 @@ def _survey(every: Views, bins: PathBins, levels: int) -> tuple[PixelBins, Atlas
     trained = every.drr[:-_HELD_OUT]
     pixel_bins = PixelBins(trained.min(), trained.max(), levels)
     drr, padding, points, past = (part[: min(len(trained), _ATLAS)] for part in every)
-    return pixel_bins, build_atlas(pixel_bins.fraction(drr), padding / bins.length, points, past)
+    shares = pixel_bins.fraction(drr), padding / bins.length
+    return pixel_bins, build_atlas(*shares, points, past, measures_bone(bins))
 
 
 @functools.partial(jax.jit, static_argnames="metric")

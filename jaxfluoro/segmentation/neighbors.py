@@ -82,7 +82,7 @@ def describe_clusters(
     )
 
 
-def least_distances(
+def _least_distances(
     neighbors: Float[Array, "levels slots neighbors inner"],
     centers: Float[Array, "levels slots inner"],
     used: Bool[Array, "levels slots"],
@@ -111,9 +111,23 @@ def cost_table(
     bins: PathBins,
 ) -> Float[Array, "neighbors levels levels slots"]:
     """The terms of Eq. 7, by neighbor, level, the neighbor's level and slot."""
-    least = least_distances(neighbors, embed(clustroids, bins), clustroids.any(-1))
+    least = _least_distances(neighbors, embed(clustroids, bins), clustroids.any(-1))
     scales = jnp.maximum(scales, _FLOOR)[..., None]
     return (least / scales + jnp.log(scales)).astype(jnp.float16).transpose(2, 0, 3, 1)
+
+
+def scales_of_costs(
+    costs: Float[Array, "neighbors levels levels slots"],
+    neighbors: Float[Array, "levels slots neighbors inner"],
+    clustroids: Float[Array, "levels slots bins"],
+    bins: PathBins,
+) -> Float[Array, "levels slots neighbors"]:
+    """The scales that `cost_table` was given: a cost rises by 1 / s for each HU of distance."""
+    used = clustroids.any(-1)
+    least, learned = _least_distances(neighbors, embed(clustroids, bins), used), used.any(1)
+    least = jnp.where(learned, least - least.mean(-1, where=learned, keepdims=True), 0)
+    rise = jnp.sum(least * jnp.where(learned, costs.transpose(1, 3, 0, 2), 0), -1)
+    return jnp.sum(least**2, -1) / jnp.maximum(rise, 1e-12)
 
 
 def neighbor_costs(

@@ -19,7 +19,7 @@ from .bins import PixelBins
 # The levels that an X-ray is quantized into before it is mapped.
 _LEVELS = 2048
 # The blurs in pixels that bound the bands of the fit.
-_SIGMAS = np.array([1.0, 3.0, 9.0], np.float32)
+_SIGMAS = np.array([1.0, 3.0, 9.0, 27.0], np.float32)
 # The rounds of reweighting, which keep instruments and gas out of the fit.
 _ROUNDS = 4
 

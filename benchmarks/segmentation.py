@@ -23,6 +23,7 @@ PAPER = {
     ("far", "likelihood"): "41 / 81",
     ("far", "neighbors"): "53 / 90",
 }
+STILL = ViewRange.paper()
 # The cases before this one were looked at while the method was designed.
 FIRST_CASE = 4
 
@@ -46,10 +47,10 @@ def drrs() -> None:
     for name in ISOCENTERS:
         for view, primary in (("frontal", 0), ("lateral", 90)):
             (ct, camera), key = setup(name, primary), jax.random.key(1)
-            learned = jf.learn_signatures(ct, camera, key=key)
+            learned = jf.learn_signatures(ct, camera, key=key, view_range=STILL)
             where = {"CT": name, "view": view}
             for factor, reach in ((2, "far"), (1, "close")):
-                spread, luck = ViewRange().scaled(factor), jax.random.key(2000 + factor)
+                spread, luck = STILL.scaled(factor), jax.random.key(2000 + factor)
                 stack = sample_views(camera, ISOCENTERS[name], 10, spread, key=luck)
                 cameras = [jf.Camera(matrix, camera.shape) for matrix in stack.matrix]
                 tests = [
@@ -59,7 +60,7 @@ def drrs() -> None:
                     paper = {"paper top-1 / top-2 %": PAPER.get((reach, method), "")}
                     row = where | {"range": reach, "method": method} | score(learned, tests, method)
                     table.append(row | paper)
-            l2 = jf.learn_signatures(ct, camera, key=key, metric="l2", steps=0)
+            l2 = jf.learn_signatures(ct, camera, key=key, view_range=STILL, metric="l2", steps=0)
             errors = [table[-1]["best EMD (HU)"], score(l2, tests, "likelihood")["best EMD (HU)"]]
             metrics.append(
                 where

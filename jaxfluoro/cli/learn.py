@@ -22,7 +22,7 @@ def add_commands(subparsers: Any) -> None:
     common.add_pose(parser, "where the volume sits")
     common.add_camera(parser)
     add, usual = parser.add_argument_group("learning").add_argument, ViewRange()
-    add("--views", type=int, help="the training views (default: 80, or 128 for a C-arm's range)")
+    add("--views", type=int, help="the training views (default: 80, or 160 for a C-arm's range)")
     for flag, default, purpose in (
         ("--source", usual.source, "the most mm that the source moves"),
         ("--tilt", usual.tilt, "the most degrees that the detector tilts about each axis"),

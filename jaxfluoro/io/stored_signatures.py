@@ -84,7 +84,11 @@ def _packed(images: Float[np.ndarray, "*batch views r c channels"]) -> Fields:
     """
     channels = np.moveaxis(images, -1, -4).astype(np.float32, order="C")
     steps = np.asarray(rounding_steps(np.abs(channels).max((-3, -2, -1), keepdims=True)))
-    changes = np.diff(np.rint(channels / steps).astype(np.int16), prepend=np.int16(0))
+    whole = np.rint(channels / steps).astype(np.int16)
+    # A rough channel has larger steps: the lowest bit that any of its values has.
+    bits = np.bitwise_or.reduce(whole, (-3, -2, -1), keepdims=True)
+    factors = np.maximum(bits & -bits, 1)
+    changes, steps = np.diff(whole // factors, prepend=np.int16(0)), steps * factors
     # With this offset the high byte of a small change is always 0.
     changes += 128
     planes = np.stack([changes.astype(np.uint8), (changes >> 8).astype(np.uint8)])

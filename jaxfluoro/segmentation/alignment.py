@@ -109,7 +109,9 @@ def search(views: Float[Array, "views r c"], image: Float[Array, "r c"]) -> tupl
 
 def warp_slopes(image: Float[Array, "r c"]) -> Float[Array, "6 pixels"]:
     """The image's derivatives by the six numbers of a warp."""
-    return (jnp.stack(jnp.gradient(image)).reshape(2, 1, -1) * pixel_grid(image.shape)).reshape(6, -1)
+    return (jnp.stack(jnp.gradient(image)).reshape(2, 1, -1) * pixel_grid(image.shape)).reshape(
+        6, -1
+    )
 
 
 def align(

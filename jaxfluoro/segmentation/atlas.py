@@ -23,12 +23,14 @@ _BONE = 10
 _ALIGNED, _BLENDED = 24, 6
 # A view that correlates this much worse than another counts 1/e as much.
 _SOFTNESS = 0.03
-# An X-ray is not aligned by rays with more than this share past the CT's ends.
-_MOSTLY_IN = 0.2
-# Nor by those with less than this share of the largest value, where it may show a headrest.
+#: An X-ray is compared with the atlas only at rays with less than this share past the CT's ends.
+MOSTLY_IN = 0.2
+# Under this share of the largest value is air, where an X-ray may show a headrest.
 _AIR = 0.02
 # Each channel is rounded to at most this many steps either side of 0, so that it saves compactly.
 _STEPS = 256
+# A step may also be as large as this share of the mean difference between adjacent pixels.
+_ROUNDING = 0.7
 
 
 class Maps(NamedTuple):
@@ -105,7 +107,7 @@ def build_atlas(
         maps = Maps(image, padding, product(points - mean, (basis * emphasis).T), past).stacked()
 
         def texture(is_xray: Array) -> tuple[Array, Array]:
-            mask = (~is_xray | (past < _MOSTLY_IN)).astype(jnp.float32)
+            mask = (~is_xray | (past < MOSTLY_IN)).astype(jnp.float32)
             coarse, _, fine, _ = textures(image, mask, jnp.where(is_xray, _AIR, -jnp.inf))
             return coarse, fine
 
@@ -156,11 +158,16 @@ def locate(
 
 
 def rounding_steps(largest: Float[Any, "*n"]) -> Float[Array, "*n"]:
-    """The power of two that a channel is rounded to, from its largest magnitude."""
+    """The power of two that a channel of this largest magnitude is a multiple of."""
     exponents = jnp.frexp(jnp.maximum(largest, 0.02).astype(jnp.float32) * (1 - 2**-12))[1]
     return jnp.ldexp(jnp.float32(1 / _STEPS), exponents)
 
 
 def _rounded(images: Float[Array, "views r c channels"]) -> Float[Array, "views r c channels"]:
-    steps = rounding_steps(jax.lax.map(lambda one: jnp.abs(one).max((0, 1)), images).max(0))
+    def measure(one: Array) -> tuple[Array, Array]:
+        one = one.astype(jnp.float32)
+        return jnp.abs(one).max((0, 1)), jnp.abs(jnp.diff(one, axis=1)).mean((0, 1))
+
+    largest, roughness = jax.lax.map(measure, images)
+    steps = rounding_steps(jnp.maximum(largest.max(0), _ROUNDING * _STEPS / 2 * roughness.mean(0)))
     return (jnp.round(images / steps) * steps).astype(images.dtype)

@@ -1,6 +1,6 @@
 """The calculation phase, from an image to its fuzzy segmentation."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,17 +11,14 @@ from ..devices import in_turn
 from ..geometry.camera import Camera
 from ..geometry.checks import Numbers, checked, is_traced
 from ..geometry.xray import Xray
-from .atlas import Atlas
 from .clusters import center_distances
-from .context import Network, Prediction, predict
 from .distance import embed, unembed
-from .features import Picture, features_at, place
 from .neighbors import OFFSETS, neighbor_costs
+from .perception import Percept, Reading, perceive, read, unexplained
 from .posterior import log_prior, posterior
-from .restoration import map_levels
 from .result import Segmentation, weighted
-from .signatures import Signatures, is_learned, nearest_learned
-from .window import covered, find_window, to_image, to_views
+from .signatures import Signatures, nearest_learned
+from .window import to_image
 
 METHODS = ("context", "neighbors", "likelihood")
 
@@ -50,7 +47,8 @@ def segment(
         method: "likelihood" takes the clusters' weights. "neighbors" weighs them by the paper's
             Eq. 7. "context" asks a network for the path, and favors the clustroids near it.
         foreign: [rows, columns], true or over 0.5 where the image shows something that the CT
-            lacks, as from `find_foreign`. Without it, the network marks an X-ray's instruments.
+            lacks, as from `find_foreign`. Without it, an X-ray is searched for such objects at
+            the size of the training views, where thin wires may be missed.
     """
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
@@ -75,10 +73,13 @@ def _segment(
     foreign: Float[Array, "r c"] | None,
     method: str,
 ) -> Segmentation:
-    # Three programs, so that the largest, in the middle, compiles once for all sizes and methods.
-    reading, is_xray = _read(signatures, image, mask, camera, foreign), mask is not None
-    percept = _perceive(signatures.atlas, signatures.network, reading.picture, is_xray)
-    return _conclude(signatures, reading, percept, is_xray, method)
+    # Several programs, so that the largest, in the middle, compile once for all sizes and methods.
+    reading, is_xray = read(signatures, image, mask, camera, foreign), mask is not None
+    percept = perceive(signatures.atlas, signatures.network, reading.picture, is_xray)
+    added = jnp.zeros_like(percept.change)
+    if is_xray and foreign is None:
+        added = unexplained(signatures.pixel_bins, reading.picture, percept.located)
+    return _conclude(signatures, reading, percept, added, is_xray, method)
 
 
 @eqx.filter_custom_jvp
@@ -92,79 +93,23 @@ def _(primals: Any, tangents: Any) -> tuple[Segmentation, Segmentation]:
     return eqx.filter_jvp(_segment, primals, tangents)
 
 
-class _Reading(NamedTuple):
-    """An image on a DRR's scale of 0 to 1, with what it is known to show, and the same in small."""
-
-    window: Float[Array, "2 2"]
-    image: Float[Array, "r c"]
-    field: Bool[Array, "r c"]
-    known: Bool[Array, "r c"]
-    foreign: Bool[Array, "r c"] | None
-    picture: Picture
-
-
-class _Percept(NamedTuple):
-    """The network's answer; what `restore` added; the share past the CT's ends; and the match."""
-
-    guess: Prediction
-    change: Float[Array, "r c"]
-    past: Float[Array, "r c"]
-    match: Float[Array, ""]
-
-
-@jax.jit
-def _read(
-    signatures: Signatures,
-    image: Float[Array, "r c"],
-    mask: Bool[Array, "r c"] | None,
-    camera: Camera | None,
-    foreign: Float[Array, "r c"] | None,
-) -> _Reading:
-    pixel_bins, trained = signatures.pixel_bins, signatures.camera.shape
-    window = find_window(signatures.camera, camera, image.shape)
-    field = covered(window, image.shape, trained)
-    if mask is None:
-        shown = is_learned(signatures, image, nearest_learned(signatures.weights)[pixel_bins(image)])
-    else:
-        shown = field = field & mask
-    given = None if foreign is None else field & (foreign > 0.5)
-    known = shown if given is None else shown & ~given
-    unmapped, clear = to_views(image, known, window, trained)
-    seen = clear if given is None else to_views(image, known | given, window, trained)[1]
-    if mask is None:
-        mapped = pixel_bins.fraction(image)
-    else:
-        levels = map_levels(image, known, clear, signatures.atlas, pixel_bins.count)
-        mapped = (levels + jnp.float32(0.5)) / pixel_bins.count
-    picture = Picture(to_views(mapped, known, window, trained)[0], unmapped, seen, clear)
-    return _Reading(window, mapped, field, known, given, picture)
-
-
-@jax.jit
-def _perceive(
-    atlas: Atlas, network: Network, picture: Picture, is_xray: Bool[Array, ""] | bool
-) -> _Percept:
-    is_xray, shape = jnp.asarray(is_xray), picture.image.shape
-    restored, located = place(atlas, picture, jnp.ones(len(atlas.maps), bool), is_xray)
-    pixels = jnp.arange(picture.image.size, dtype=jnp.int32)
-    guess = predict(network, atlas, features_at(pixels, restored, located, is_xray))
-    guess = jax.tree.map(lambda part: part.reshape(*shape, *part.shape[1:]), guess)
-    change = picture.seen * (restored.image - picture.image)
-    return _Percept(guess, change, located.maps.past, located.match)
-
-
 @eqx.filter_jit
 def _conclude(
-    signatures: Signatures, reading: _Reading, percept: _Percept, is_xray: bool, method: str
+    signatures: Signatures,
+    reading: Reading,
+    percept: Percept,
+    added: Float[Array, "a b"],
+    is_xray: bool,
+    method: str,
 ) -> Segmentation:
     bins, (window, image, field, known, foreign, _) = signatures.bins, reading
-    guess, match = percept.guess, percept.match
-    maps = jnp.stack([guess.error, guess.foreign, percept.change, percept.past], -1)
-    error, logit, change, past = jnp.unstack(to_image(maps, window, image.shape), axis=-1)
+    guess, change, located = percept
+    maps = jnp.stack([guess.error, guess.foreign, added, change, located.maps.past], -1)
+    error, logit, added, change, past = jnp.unstack(to_image(maps, window, image.shape), axis=-1)
     levels = nearest_learned(signatures.weights)[signatures.pixel_bins.of_fraction(image + change)]
     if is_xray:
         field &= past < _PAST
-        foreign = field & (logit >= _FOREIGN) if foreign is None else foreign
+        foreign = field & ((logit >= _FOREIGN) | (added > 0.5)) if foreign is None else foreign
         known &= field & ~foreign
 
     costs = None
@@ -185,7 +130,7 @@ def _conclude(
         field=field,
         known=known,
         levels=levels,
-        match=match / jnp.maximum(signatures.usual_match[int(is_xray)], 1e-3),
+        match=located.match / jnp.maximum(signatures.usual_match[int(is_xray)], 1e-3),
         bins=bins,
         table=signatures.clustroids,
         estimate=guess.points if method == "context" else None,

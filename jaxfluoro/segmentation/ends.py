@@ -1,4 +1,4 @@
-"""Where a CT's scan stops short of the patient's own ends. An X-ray shows the anatomy past there."""
+"""Where a CT cuts the patient off. An X-ray also shows the anatomy past there."""
 
 from typing import NamedTuple
 

@@ -13,11 +13,11 @@ from .bins import PixelBins
 from .clusters import center_distances
 from .context import Examples, Network, predict, start_training
 from .distance import embed
-from .exposure import simulate_xray
+from .exposure import NUMBERS, simulate_xray
 from .features import Picture, features_at, place
 from .neighbors import OFFSETS, neighbor_costs
 from .posterior import fit_temperature, log_prior
-from .restoration import map_levels
+from .restoration import map_histogram
 from .signatures import nearest_learned
 
 # The pixels that are kept of each image.
@@ -53,12 +53,17 @@ def _example(
     key: PRNGKeyArray,
 ) -> tuple[Examples, Array, Array]:
     """Pixels of a view or of its simulated X-ray; the image's levels; and which pixels they are."""
-    keys, count = jax.random.split(key), len(atlas.maps)
+    count = len(atlas.maps)
+    # One draw for all, since each takes long to compile.
+    ends = np.cumsum([1, 1, count, NUMBERS, view.drr.size])
+    drawn = jnp.split(jax.random.uniform(key, (ends[-1],), jnp.float32), ends[:-1])
+    (remoteness,), (offset,), luck, exposure, noise = drawn
 
     def xray() -> tuple[Array, ...]:
-        image, field, foreign = simulate_xray(view.drr, view.past, keys[0])
-        levels = map_levels(image, field, field.astype(jnp.float32), atlas, pixel_bins.count)
-        return (levels + jnp.float32(0.5)) / pixel_bins.count, image, field, foreign
+        image, field, foreign = simulate_xray(
+            view.drr, view.past, exposure, noise.reshape(view.drr.shape)
+        )
+        return map_histogram(image, field, field.astype(jnp.float32), atlas), image, field, foreign
 
     def drr() -> tuple[Array, ...]:
         field = jnp.ones(view.drr.shape, bool)
@@ -66,14 +71,13 @@ def _example(
 
     image, unmapped, field, foreign = jax.lax.cond(is_xray, xray, drr)
     # A training view may not use itself. Often it is denied most others too, as if it lay far out.
-    luck = jax.random.uniform(keys[1], (count + 2,), jnp.float32)
-    share = jnp.where(own < 0, 1, 1.5 * luck[-1] ** 2)
+    share = jnp.where(own < 0, 1, 1.5 * remoteness**2)
     views = jnp.arange(count)
-    allowed = (views != own) & ((luck[:count] < share) | (views == (own + 1) % count))
+    allowed = (views != own) & ((luck < share) | (views == (own + 1) % count))
     mask = field.astype(jnp.float32)
     picture, located = place(atlas, Picture(image, unmapped, mask, mask), allowed, is_xray)
     spaced = (np.arange(min(_PIXELS, image.size)) * 104729 % image.size).astype(np.int32)
-    pixels = (spaced + (luck[-2] * image.size).astype(jnp.int32)) % image.size
+    pixels = (spaced + (offset * image.size).astype(jnp.int32)) % image.size
     truth = (view.points, view.padding / bins.length, field, foreign)
     truth = (part.reshape(image.size, *part.shape[2:])[pixels] for part in truth)
     features = features_at(pixels, picture, located, is_xray)

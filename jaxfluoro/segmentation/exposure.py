@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float
 
 from ..geometry.images import blur
 from ..projection.detector import Detector
@@ -32,21 +32,34 @@ _RANGES = {
     # Whether to process at all; log2 of the gray scale's exponent; the contrast that denoising
     # flattens; log2 of the sigma in pixels and the gain of edge enhancement; the same of range
     # compression.
-    "processing": [(-0.6, 1), (-0.7, 0.7), (-0.03, 0.05), (-0.7, 2), (-0.5, 3), (3, 5), (-0.3, 0.7)],
+    "processing": [
+        (-0.6, 1),
+        (-0.7, 0.7),
+        (-0.03, 0.05),
+        (-0.7, 2),
+        (-0.5, 3),
+        (3, 5),
+        (-0.3, 0.7),
+    ],
 }
+#: The random numbers that one X-ray takes, apart from its noise.
+NUMBERS = sum(np.size(part) // 2 for part in _RANGES.values())
 _GASES = 5
 # An instrument that adds less than this to a pixel's line integral does not spoil it.
 _FAINT = 0.15
 
 
 def simulate_xray(
-    drr: Float[Array, "r c"], past: Float[Array, "r c"], key: PRNGKeyArray
+    drr: Float[Array, "r c"],
+    past: Float[Array, "r c"],
+    luck: Float[Array, " numbers"],
+    noise: Float[Array, "r c"],
 ) -> tuple[Float[Array, "r c"], Bool[Array, "r c"], Bool[Array, "r c"]]:
     """A random X-ray of a DRR, dense bright; its field; and the pixels under instruments.
 
-    `past` is the share of each ray that lies past the CT's ends.
+    `past` is the share of each ray that lies past the CT's ends. `luck` holds `NUMBERS` random
+    numbers from 0 to 1, and `noise` one for each pixel.
     """
-    luck, noise = jax.random.split(key)
     drawn, pixel = _draw(luck), 2 / max(drr.shape)
     (kvp, photons, scatter, *tube), (saturated, radius) = drawn["tube"], drawn["display"]
     y, x = ((np.arange(size, dtype=np.float32) - (size - 1) / 2) * pixel for size in drr.shape)
@@ -57,7 +70,7 @@ def simulate_xray(
 
     signal = Detector(kvp, 1.0, jnp.maximum(scatter, 0), *tube)(whole, key=None)
     # At these counts photon noise is as good as Gaussian, which is far quicker to draw.
-    signal += jnp.sqrt(signal / 10**photons) * jax.random.normal(noise, drr.shape, jnp.float32)
+    signal += jnp.sqrt(signal / 10**photons) * 2**0.5 * jax.lax.erf_inv(1.9999 * (noise - 0.5))
     image = -jnp.log(jnp.maximum(signal, 10**-photons))
     image -= image.min()
     image = jnp.maximum(image / (2 * image.mean() + 1e-6) - jnp.maximum(saturated, 0), 0)
@@ -66,12 +79,13 @@ def simulate_xray(
     return image, radius**2 > y**2 + x**2, metal > _FAINT
 
 
-def _draw(key: PRNGKeyArray) -> dict[str, Array]:
+def _draw(luck: Float[Array, " numbers"]) -> dict[str, Array]:
     """The numbers of `_RANGES`. Those of several objects are [numbers, objects, 1, 1]."""
     ranges = [np.array(part, np.float32) for part in _RANGES.values()]
     low, high = np.concatenate([part.reshape(-1, 2) for part in ranges]).T
-    drawn = jax.random.uniform(key, low.shape, jnp.float32, low, high)
-    drawn = jnp.split(drawn, np.cumsum([part.size // 2 for part in ranges[:-1]]))
+    drawn = jnp.split(
+        low + (high - low) * luck, np.cumsum([part.size // 2 for part in ranges[:-1]])
+    )
     return {
         name: values if part.ndim == 2 else values.reshape(part.shape[:2]).T[..., None, None]
         for name, part, values in zip(_RANGES, ranges, drawn, strict=True)
@@ -86,7 +100,9 @@ def _continued(drr: Float[Array, "r c"], past: Float[Array, "r c"]) -> Float[Arr
     return drr + past * (smooth(drr, whole, max(drr.shape) / 12) + detail)
 
 
-def _blobs(y: Any, x: Any, row: Array, column: Array, tall: Array, wide: Array, depth: Array) -> Any:
+def _blobs(
+    y: Any, x: Any, row: Array, column: Array, tall: Array, wide: Array, depth: Array
+) -> Any:
     inside = jnp.maximum(1 - ((y - row) / tall) ** 2 - ((x - column) / wide) ** 2, 0)
     # Gas ends at an edge; soft tissue fades out.
     is_gas = np.arange(len(depth))[:, None, None] < _GASES

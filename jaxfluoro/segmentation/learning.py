@@ -29,7 +29,7 @@ from .ends import Ends, find_ends, share_past
 from .examples import Views, calibrate, join_and_start, make_example
 from .neighbors import cost_table, describe_clusters
 from .signatures import Signatures
-from .views import ViewRange, sample_views
+from .views import ViewRange, evened, sample_views
 
 #: Called with a stage's name, the steps of it that are done, and its steps in all.
 type Progress = Callable[[str, int, int], None]
@@ -41,7 +41,7 @@ MAX_LEVELS = 2048
 
 _SIDE, _VIEWS = 120, 80
 # The most views in the atlas, and the further views that only calibrate.
-_ATLAS, _HELD_OUT = 128, 6
+_ATLAS, _HELD_OUT = 160, 6
 # The images simulated in one call, and the network's steps for each call.
 _IMAGES, _STEPS = 2 * _HELD_OUT, 320
 # The most calls to a stage. With few in flight, JAX compiles the next stage while this one runs.
@@ -75,7 +75,7 @@ def learn_signatures(
         camera: The viewpoint and the field of view.
         pose: Where the volume sits in the camera's world. By default, where its own affine puts it.
         key: The source of randomness.
-        views: The number of training views. By default 80, or 128 for a range of C-arm angles.
+        views: The number of training views. By default 80, or 160 for a range of C-arm angles.
         view_range: How far they stray. By default the patient may lie 10 degrees and 15 mm off.
         shape: Their (rows, columns). By default the camera's, reduced to at most 120 x 120 pixels.
         bins: The number of bins of a path, or the bins themselves.
@@ -103,7 +103,7 @@ def learn_signatures(
     # The held-out views come last.
     total = views + _HELD_OUT
     center, head, ends = _outline(volume, pose)
-    cameras = sample_views(camera, center, total, view_range, key=keys[0], head=head)
+    cameras = sample_views(camera, center, total, evened(view_range), key=keys[0], head=head)
     every = _blank(total, camera.shape, bins.edges.size - 2)
     shared = replicate((volume, pose, bins, cameras, ends), mesh)
     devices = mesh.size if mesh else 1
@@ -185,7 +185,7 @@ def _check_tails(tails: Float[np.ndarray, " inner"]) -> None:
 
 @jax.jit
 def _outline(volume: Prepared, pose: Pose) -> tuple[Float[Array, "3"], Float[Array, "3"], Ends]:
-    """The volume's middle and the direction of the head in the camera's world, and the CT's ends."""
+    """The volume's middle and the way to the head in the camera's world, and the CT's ends."""
     return pose.apply(volume.corners.mean(0)), pose.rotation[:, 2], find_ends(volume)
 
 

@@ -8,40 +8,40 @@ Then the atlas says what the DRR should look like, and both are undone by a leas
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int32
+from jaxtyping import Array, Bool, Float
 
 from ..geometry.linalg import product
-from ..similarity.mapping import match_histogram
+from ..similarity.mapping import match_smoothly
 from .alignment import smooth
 from .atlas import Atlas, Located, Maps
 from .bins import PixelBins
 
-# The levels that an X-ray is quantized into before it is mapped.
-_LEVELS = 2048
+# The bins of the two histograms: of an X-ray, and of the training views.
+_OBSERVED, _LEARNED = 2048, 256
 # The blurs in pixels that bound the bands of the fit.
 _SIGMAS = np.array([1.0, 3.0, 9.0, 27.0], np.float32)
 # The rounds of reweighting, which keep instruments and gas out of the fit.
 _ROUNDS = 4
 
 
-def map_levels(
+def map_histogram(
     image: Float[Array, "r c"],
     mask: Bool[Array, "r c"],
     seen: Float[Array, "rows columns"],
     atlas: Atlas,
-    count: int,
-) -> Int32[Array, "r c"]:
-    """An X-ray's pixels as bins of DRR values, by Liao's Eq. 8.
+) -> Float[Array, "r c"]:
+    """An X-ray with the histogram of the training views, on their scale of 0 to 1.
 
-    The training histogram is that of the part of the views that the X-ray has `seen`.
+    Only the part of the views that the X-ray has `seen` counts.
     """
     ends = jnp.where(mask, image, jnp.inf).min(), jnp.where(mask, image, -jnp.inf).max()
-    levels = PixelBins(*ends, _LEVELS)(image)
-    observed = jnp.zeros(_LEVELS, jnp.int32).at[levels].add(mask)
+    levels = PixelBins(*ends, _OBSERVED)(image)
+    observed = jnp.zeros(_OBSERVED, jnp.int32).at[levels].add(mask)
     views = Maps.from_stacked(atlas.maps[:, 1::3, 1::3]).value.astype(jnp.float32)
     weights = jnp.broadcast_to(seen[1::3, 1::3] + 1e-4, views.shape)
-    learned = PixelBins(jnp.float32(0), jnp.float32(1), count)(views)
-    return match_histogram(observed, jnp.zeros(count, jnp.float32).at[learned].add(weights))[levels]
+    bins = PixelBins(jnp.float32(0), jnp.float32(1), _LEARNED)(views)
+    learned = jnp.zeros(_LEARNED, jnp.float32).at[bins].add(weights)
+    return ((match_smoothly(observed, learned) + 0.5) / _LEARNED)[levels]
 
 
 def standardized(image: Float[Array, "r c"], mask: Float[Array, "r c"]) -> Float[Array, "r c"]:
@@ -59,8 +59,8 @@ def restore(
 ) -> Float[Array, "r c"]:
     """The blend of an X-ray's powers and blurs that is nearest to the DRR of the atlas.
 
-    It has a dozen coefficients for the whole image, so it cannot paint in what the X-ray lacks.
-    `mapped` is the X-ray after `map_levels`, and the result is on its scale of 0 to 1.
+    It has 13 coefficients for the whole image, so it cannot paint in what the X-ray lacks.
+    `mapped` is the X-ray after `map_histogram`, and the result is on its scale of 0 to 1.
     """
     sharp = jnp.stack([standardized(mapped, mask), standardized(unmapped, mask)])
     bands = sharp - jax.lax.map(lambda sigma: smooth(sharp, mask, sigma), _SIGMAS)

@@ -1,6 +1,6 @@
 """A fuzzy segmentation."""
 
-from typing import final
+from typing import Any, cast, final
 
 import equinox as eqx
 import jax
@@ -56,7 +56,11 @@ class Segmentation(eqx.Module):
     table: Float[Array, "*batch levels slots bins"]
     estimate: Float[Array, "*batch r c inner"] | None
     window: Float[Array, "*batch 2 2"]
-    foreign: Bool[Array, "*batch rows columns"]
+    foreign: Bool[Array, "*batch rows columns"] = cast(Any, None)
+
+    def __post_init__(self) -> None:
+        if self.foreign is None:
+            self.foreign = jnp.zeros_like(self.known)
 
     @property
     def clustroids(self) -> Float[Array, "rows columns slots bins"]:

@@ -1,5 +1,6 @@
 """Random views about a viewpoint, to learn from and to test on."""
 
+import functools
 from typing import final
 
 import equinox as eqx
@@ -60,7 +61,9 @@ class ViewRange(eqx.Module):
         if not all(0 <= size < np.inf for size in self.sizes) or tilt > 45:
             raise ValueError("a range of views takes sizes from 0 up, and a tilt of at most 45")
         if primary > 180 or secondary > 90:
-            raise ValueError("a C-arm turns at most 180 degrees (primary) and 90 (secondary) each way")
+            raise ValueError(
+                "a C-arm turns at most 180 degrees (primary) and 90 (secondary) each way"
+            )
         if isocenter is not None:
             isocenter = tuple(np.asarray(checked("isocenter", isocenter, (3,))).tolist())
         self.isocenter = isocenter
@@ -79,6 +82,20 @@ class ViewRange(eqx.Module):
         """This range, `factor` times as large. The paper's far views come from twice its range."""
         *moves, primary, secondary = (factor * size for size in self.sizes)
         return ViewRange(*moves, primary=primary, secondary=secondary, isocenter=self.isocenter)
+
+
+def evened(view_range: ViewRange) -> ViewRange:
+    """The range to learn from. Where the C-arm turns, it takes over most of the patient's turns.
+
+    Its views are then far apart. This spreads them evenly, and keeps them upright enough to be
+    aligned with any image.
+    """
+    source, tilt, degrees, mm, primary, secondary = view_range.sizes
+    if not (primary or secondary):
+        return view_range
+    taken = 0.7 * degrees
+    angles = {"primary": min(primary + taken, 180), "secondary": min(secondary + taken, 90)}
+    return ViewRange(source, tilt, degrees - taken, mm, **angles, isocenter=view_range.isocenter)
 
 
 def sample_views(
@@ -132,12 +149,16 @@ def _sample(
         (radius, height, around), (tilt, turn, shift) = random[0], sizes[1:4, None] * random[1:]
         ring = jnp.sqrt(1 - height**2)
         ball = jnp.stack([ring * jnp.cos(jnp.pi * around), ring * jnp.sin(jnp.pi * around), height])
+        primary, secondary = sizes[4:] * angles
+        turns = jnp.stack(
+            [tilt, turn + camera.is_parallel * tilt, secondary * side, primary * head]
+        )
+        twists = jnp.pad(jnp.radians(turns), ((0, 0), (0, 3))).at[1, 3:].set(shift)
+        poses = jax.vmap(Pose.exp)(twists, jnp.stack([target, target, pivot, pivot]))
+        tilted, *motions = jnp.unstack(poses.matrix)
         moved = camera
-        if camera.is_parallel:
-            turn += tilt
-        else:
-            tilted = Pose.exp(jnp.pad(jnp.radians(tilt), (0, 3))).rotation
-            across, down = apply(tilted, reach * camera.ray_matrices()[1].T[:2])
+        if not camera.is_parallel:
+            across, down = apply(tilted[:3, :3], reach * camera.ray_matrices()[1].T[:2])
             moved = Camera.from_vectors(
                 source=origin + sizes[0] * jnp.cbrt(jnp.abs(radius)) * unit(ball),
                 detector=origin + reach * direction,
@@ -145,12 +166,7 @@ def _sample(
                 row_step=down,
                 shape=camera.shape,
             )
-        motion = Pose.exp(jnp.concatenate([jnp.radians(turn), shift]), target)
-        primary, secondary = (
-            Pose.exp(jnp.pad(angle * axis, (0, 3)), pivot)
-            for angle, axis in zip(jnp.radians(sizes[4:] * angles), (head, side), strict=True)
-        )
-        matrix = matmul(moved.matrix, (motion @ secondary @ primary).matrix)
+        matrix = functools.reduce(matmul, motions, moved.matrix)
         return Camera(matrix, camera.shape, camera.is_parallel)
 
     random = jax.random.uniform(key, (count, 4, 3), jnp.float32, -1, 1)

@@ -25,12 +25,14 @@ _ALIGNED, _BLENDED = 24, 6
 _SOFTNESS = 0.03
 #: An X-ray is compared with the atlas only at rays with less than this share past the CT's ends.
 MOSTLY_IN = 0.2
-# Under this share of the largest value is air, where an X-ray may show a headrest.
-_AIR = 0.02
+#: Under this share of the largest value is air, where an X-ray may show a headrest.
+AIR = 0.02
 # Each channel is rounded to at most this many steps either side of 0, so that it saves compactly.
 _STEPS = 256
 # A step may also be as large as this share of the mean difference between adjacent pixels.
 _ROUNDING = 0.7
+# Past this many views that share grows with their number, which bounds the size of a file.
+_FEW = 80
 
 
 class Maps(NamedTuple):
@@ -108,7 +110,7 @@ def build_atlas(
 
         def texture(is_xray: Array) -> tuple[Array, Array]:
             mask = (~is_xray | (past < MOSTLY_IN)).astype(jnp.float32)
-            coarse, _, fine, _ = textures(image, mask, jnp.where(is_xray, _AIR, -jnp.inf))
+            coarse, _, fine, _ = textures(image, mask, jnp.where(is_xray, AIR, -jnp.inf))
             return coarse, fine
 
         both = jax.lax.map(texture, jnp.array([False, True]))
@@ -169,5 +171,6 @@ def _rounded(images: Float[Array, "views r c channels"]) -> Float[Array, "views 
         return jnp.abs(one).max((0, 1)), jnp.abs(jnp.diff(one, axis=1)).mean((0, 1))
 
     largest, roughness = jax.lax.map(measure, images)
-    steps = rounding_steps(jnp.maximum(largest.max(0), _ROUNDING * _STEPS / 2 * roughness.mean(0)))
+    allowed = _ROUNDING * max(1, len(images) / _FEW) * roughness.mean(0)
+    steps = rounding_steps(jnp.maximum(largest.max(0), allowed * _STEPS / 2))
     return (jnp.round(images / steps) * steps).astype(images.dtype)

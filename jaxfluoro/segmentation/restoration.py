@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 from ..geometry.linalg import product
 from ..similarity.mapping import match_smoothly
 from .alignment import smooth
-from .atlas import Atlas, Located, Maps
+from .atlas import AIR, MOSTLY_IN, Atlas, Located, Maps
 from .bins import PixelBins
 
 # The bins of the two histograms: of an X-ray, and of the training views.
@@ -66,7 +66,9 @@ def restore(
     bands = sharp - jax.lax.map(lambda sigma: smooth(sharp, mask, sigma), _SIGMAS)
     curves = jnp.stack([jnp.ones_like(mapped), (2 * mapped - 1) ** 2, (2 * mapped - 1) ** 3])
     terms = jnp.concatenate([curves, sharp, *bands]).reshape(-1, mapped.size)
-    trust = (mask * located.cover * jnp.maximum(1 - 5 * located.maps.past, 0)).ravel() + 1e-6
+    trust = mask * located.cover * jnp.maximum(1 - located.maps.past / MOSTLY_IN, 0)
+    # Where the CT has only air, an X-ray may well show something.
+    trust = (jnp.where(located.maps.value > AIR, trust, 0.05 * trust) + 1e-6).ravel()
     # The fit is of the change, so that `mapped` stands where the atlas says nothing.
     wanted = (located.maps.value - mapped).ravel()
 

@@ -22,7 +22,7 @@ class ImageTerm(AbstractTerm):
     objective: AbstractObjective
 
     def prepare(self, views: View) -> Any:
-        return jax.vmap(lambda view: (self.objective.prepare(view), view.field()))(views)
+        return self.objective.prepare_all(views), jax.vmap(View.field)(views)
 
     def loss(
         self, unknowns: AbstractUnknowns, values: Any, level: Level, fixed: Any
@@ -65,10 +65,11 @@ class ImageTerm(AbstractTerm):
 
         def one(parts: Any) -> Any:
             view, pixel_size, slabs, (own, field) = parts
-            grid = unknowns.volume.grid_for(pixel_size)
+            projector = Projector.of(unknowns.volume, view.camera, pixel_size)
 
             def render(place: Any) -> Any:
-                return self.objective.render(Projector(grid, place[0], slabs), place[1], own)
+                placed = projector._replace(camera=place[0], slabs=slabs, backdrop=view.backdrop)
+                return self.objective.render(placed, place[1], own)
 
             return function(view, render, own, field)
 

@@ -14,7 +14,8 @@ from ..geometry.xray import Xray
 from .clusters import center_distances
 from .distance import embed, unembed
 from .neighbors import OFFSETS, neighbor_costs
-from .perception import Percept, Reading, perceive, read, unexplained
+from .objects import foreign_margins, is_foreign
+from .perception import Percept, Reading, perceive, read
 from .posterior import log_prior, posterior
 from .result import Segmentation, weighted
 from .signatures import Signatures, nearest_learned
@@ -22,8 +23,6 @@ from .window import to_image
 
 METHODS = ("context", "neighbors", "likelihood")
 
-# The logit above which a pixel of an X-ray is taken to show an instrument.
-_FOREIGN = 0.5
 # A ray with more than this share past the CT's ends is out of the field.
 _PAST = 0.95
 
@@ -76,10 +75,11 @@ def _segment(
     # Several programs, so that the largest, in the middle, compile once for all sizes and methods.
     reading, is_xray = read(signatures, image, mask, camera, foreign), mask is not None
     percept = perceive(signatures.atlas, signatures.network, reading.picture, is_xray)
-    added = jnp.zeros_like(percept.change)
+    margins = None
     if is_xray and foreign is None:
-        added = unexplained(signatures.pixel_bins, reading.picture, percept.located)
-    return _conclude(signatures, reading, percept, added, is_xray, method)
+        seen = reading.picture, percept.located, percept.guess.foreign
+        margins = foreign_margins(signatures.pixel_bins, *seen)
+    return _conclude(signatures, reading, percept, margins, is_xray, method)
 
 
 @eqx.filter_custom_jvp
@@ -98,19 +98,22 @@ def _conclude(
     signatures: Signatures,
     reading: Reading,
     percept: Percept,
-    added: Float[Array, "a b"],
+    margins: Float[Array, "a b 3"] | None,
     is_xray: bool,
     method: str,
 ) -> Segmentation:
     bins, (window, image, field, known, foreign, _) = signatures.bins, reading
     guess, change, located = percept
-    maps = jnp.stack([guess.error, guess.foreign, added, change, located.maps.past], -1)
-    error, logit, added, change, past = jnp.unstack(to_image(maps, window, image.shape), axis=-1)
+    maps = jnp.stack([guess.error, change, located.maps.past], -1)
+    error, change, past = jnp.unstack(to_image(maps, window, image.shape), axis=-1)
     levels = nearest_learned(signatures.weights)[signatures.pixel_bins.of_fraction(image + change)]
     if is_xray:
         field &= past < _PAST
-        foreign = field & ((logit >= _FOREIGN) | (added > 0.5)) if foreign is None else foreign
-        known &= field & ~foreign
+    if margins is not None:
+        foreign = field & is_foreign(to_image(margins, window, image.shape))
+    if foreign is None:
+        foreign = jnp.zeros_like(field)
+    known &= field & ~foreign
 
     costs = None
     if method == "neighbors":
@@ -135,7 +138,7 @@ def _conclude(
         table=signatures.clustroids,
         estimate=guess.points if method == "context" else None,
         window=window,
-        foreign=jnp.zeros_like(known) if foreign is None else foreign,
+        foreign=foreign,
     )
 
 

@@ -6,11 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from ..foreign import compare_with_drr
 from ..geometry.camera import Camera
-from ..geometry.xray import Xray
-from .atlas import MOSTLY_IN, Atlas, Located
-from .bins import PixelBins
+from .atlas import Atlas, Located
 from .context import Network, Prediction, predict
 from .features import Picture, features_at, place
 from .restoration import map_histogram
@@ -79,11 +76,3 @@ def perceive(
     guess = jax.tree.map(lambda part: part.reshape(*shape, *part.shape[1:]), guess)
     change = picture.seen * (restored.image - picture.image)
     return Percept(guess, change, located)
-
-
-@jax.jit
-def unexplained(pixel_bins: PixelBins, picture: Picture, located: Located) -> Float[Array, "r c"]:
-    """`find_foreign`, against the DRR of the atlas. It finds objects too wide for the network."""
-    drr = pixel_bins.low + (pixel_bins.high - pixel_bins.low) * located.maps.value
-    compared = (picture.seen > 0) & (located.cover > 0.5) & (located.maps.past < MOSTLY_IN)
-    return compare_with_drr(Xray(picture.unmapped, None, compared), drr).probability

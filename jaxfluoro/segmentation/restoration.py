@@ -32,14 +32,14 @@ def map_histogram(
 ) -> Float[Array, "r c"]:
     """An X-ray with the histogram of the training views, on their scale of 0 to 1.
 
-    Only the part of the views that the X-ray has `seen` counts.
+    Only the part of the views that the X-ray has `seen` counts, and none past the CT's ends.
     """
     ends = jnp.where(mask, image, jnp.inf).min(), jnp.where(mask, image, -jnp.inf).max()
     levels = PixelBins(*ends, _OBSERVED)(image)
     observed = jnp.zeros(_OBSERVED, jnp.int32).at[levels].add(mask)
-    views = Maps.from_stacked(atlas.maps[:, 1::3, 1::3]).value.astype(jnp.float32)
-    weights = jnp.broadcast_to(seen[1::3, 1::3] + 1e-4, views.shape)
-    bins = PixelBins(jnp.float32(0), jnp.float32(1), _LEARNED)(views)
+    views = Maps.from_stacked(atlas.maps[:, 1::3, 1::3])
+    weights = seen[1::3, 1::3] * (1 - views.past.astype(jnp.float32)) + 1e-4
+    bins = PixelBins(jnp.float32(0), jnp.float32(1), _LEARNED)(views.value.astype(jnp.float32))
     learned = jnp.zeros(_LEARNED, jnp.float32).at[bins].add(weights)
     return ((match_smoothly(observed, learned) + 0.5) / _LEARNED)[levels]
 
@@ -63,23 +63,40 @@ def restore(
     `mapped` is the X-ray after `map_histogram`, and the result is on its scale of 0 to 1.
     """
     sharp = jnp.stack([standardized(mapped, mask), standardized(unmapped, mask)])
-    bands = sharp - jax.lax.map(lambda sigma: smooth(sharp, mask, sigma), _SIGMAS)
-    curves = jnp.stack([jnp.ones_like(mapped), (2 * mapped - 1) ** 2, (2 * mapped - 1) ** 3])
-    terms = jnp.concatenate([curves, sharp, *bands]).reshape(-1, mapped.size)
+    curves = jnp.stack([(2 * mapped - 1) ** power for power in (0, 2, 3)])
+    terms = jnp.concatenate([curves, sharp, bands_of(sharp, mask)])
+    # The fit is of the change, so that `mapped` stands where the atlas says nothing.
+    change = robust_fit(terms, located.maps.value - mapped, trust_in(located, mask))[0]
+    return jnp.clip(mapped + change, 0, 1)
+
+
+def bands_of(images: Float[Array, "n r c"], mask: Float[Array, "r c"]) -> Float[Array, "m r c"]:
+    """Each image less each of four blurs of it."""
+    blurred = jax.lax.map(lambda sigma: smooth(images, mask, sigma), _SIGMAS)
+    return jax.lax.collapse(images - blurred, 0, 2)
+
+
+def trust_in(located: Located, mask: Float[Array, "r c"]) -> Float[Array, "r c"]:
+    """From 0 to 1, how far an X-ray's pixels should agree with the atlas."""
     trust = mask * located.cover * jnp.maximum(1 - located.maps.past / MOSTLY_IN, 0)
     # Where the CT has only air, an X-ray may well show something.
-    trust = (jnp.where(located.maps.value > AIR, trust, 0.05 * trust) + 1e-6).ravel()
-    # The fit is of the change, so that `mapped` stands where the atlas says nothing.
-    wanted = (located.maps.value - mapped).ravel()
+    return jnp.where(located.maps.value > AIR, trust, 0.05 * trust) + 1e-6
+
+
+def robust_fit(
+    terms: Float[Array, "n r c"], wanted: Float[Array, "r c"], trust: Float[Array, "r c"]
+) -> tuple[Float[Array, "r c"], Float[Array, "r c"]]:
+    """The sum of multiples of `terms` nearest to `wanted`, and the pixels' final Cauchy weights."""
+    flat = terms.reshape(len(terms), -1)
 
     def refit(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        weighted = terms * state[1]
-        normal = product(weighted, terms.T)
+        weighted = flat * state[1].ravel()
+        normal = product(weighted, flat.T)
         normal += jnp.diag(1e-4 * jnp.diag(normal) + 1e-2)
-        change = product(jnp.linalg.solve(normal, product(weighted, wanted)), terms)
-        wrong = jnp.abs(change - wanted)
+        factors = jnp.linalg.solve(normal, product(weighted, wanted.ravel()))
+        fitted = product(factors, flat).reshape(wanted.shape)
+        wrong = jnp.abs(fitted - wanted)
         usual = jnp.sum(trust * wrong) / trust.sum() + 1e-6
-        return change, trust / (1 + (wrong / (1.5 * usual)) ** 2)
+        return fitted, trust / (1 + (wrong / (1.5 * usual)) ** 2)
 
-    change = jax.lax.fori_loop(0, _ROUNDS, refit, (jnp.zeros_like(wanted), trust))[0]
-    return jnp.clip(mapped + change.reshape(mapped.shape), 0, 1)
+    return jax.lax.fori_loop(0, _ROUNDS, refit, (jnp.zeros_like(wanted), trust))

@@ -122,22 +122,24 @@ def xrays() -> None:
             rows.append(
                 {"CT": name, "view": view + 1, "cases": len(found)}
                 | {"bone map": mean[0], "worst case": worst[0], "with instruments": mean[1]}
-                | {"from clustroids": mean[2], "plain X-ray": mean[3], "known %": 100 * mean[4]}
-                | {"ok %": 100 * mean[5], "other view reported %": 100 * mean[6]}
+                | {"from clustroids": mean[2], "plain X-ray": mean[3], "unknown as no bone": mean[4]}
+                | {"known %": 100 * mean[5]}
+                | {"ok %": 100 * mean[6], "other view reported %": 100 * mean[7]}
             )
             print(rows[-1], flush=True)
     record("segmentation_xrays", rows)
 
 
 def correlations(learned: jf.Signatures, xray: jf.Xray, paths: jax.Array) -> list[float]:
-    """Of the bone map where known, and in the whole field; of two baselines; then known and ok."""
+    """Of the bone map where known and everywhere; of two baselines; with its zeros; known; ok."""
     fuzzy = jf.segment(learned, xray)
-    everywhere = eqx.tree_at(lambda z: z.known, fuzzy, fuzzy.field).unsnapped_path
+    everywhere = eqx.tree_at(lambda z: z.known, fuzzy, xray.mask).unsnapped_path
     truth, whole, snapped = (
         learned.bins.tissues(p)[..., 2] for p in (paths, everywhere, fuzzy.path)
     )
-    known, field = np.asarray(fuzzy.known), np.asarray(fuzzy.field)
+    known, field = np.asarray(fuzzy.known), np.asarray(xray.mask)
     pairs = [(fuzzy.bone, known), (whole, field), (snapped, known), (xray.image, known)]
+    pairs.append((fuzzy.bone, field))
     found = [np.corrcoef(np.asarray(a)[m], np.asarray(truth)[m])[0, 1] for a, m in pairs]
     return [*found, known.sum() / field.sum(), float(fuzzy.ok)]
 

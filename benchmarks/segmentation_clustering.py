@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from common import record, seconds
 from scipy.spatial.distance import cdist
-from segmentation import ISOCENTERS, setup
+from segmentation import ISOCENTERS, STILL, setup
 
 import jaxfluoro as jf
 from jaxfluoro.segmentation import PixelBins, embed, path_bins, sample_views
@@ -71,7 +71,7 @@ def one_bin(points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, .
 def paths() -> tuple[np.ndarray, np.ndarray]:
     """The embedded paths, and the bin of each one's pixel value."""
     ct, camera = setup("chest", 90)
-    bins, stack = path_bins(ct), sample_views(camera, ISOCENTERS["chest"], key=KEY)
+    bins, stack = path_bins(ct), sample_views(camera, ISOCENTERS["chest"], view_range=STILL, key=KEY)
     cameras = [jf.Camera(matrix, camera.shape) for matrix in stack.matrix]
     points = np.stack([jax.jit(embed)(jf.render_paths(ct, c, None, bins), bins) for c in cameras])
     drrs = jax.numpy.stack([jf.render(ct, c) for c in cameras]).ravel()

@@ -79,7 +79,7 @@ def sweep() -> None:
             | {"bone map": bone.mean(), "worst view": bone.min()}
             | {"lateral view reported": not outside["ok"], "file (MB)": megabytes(learned)}
         )
-        print(rows[-1], bone.round(2), ok, flush=True)
+        print(rows[-1], flush=True)
     record("segmentation_sweep", rows)
 
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +8,7 @@ from scipy.stats import wasserstein_distance
 
 import jaxfluoro as jf
 from jaxfluoro.segmentation import ViewRange, embed, path_bins, sample_views, unembed
+from jaxfluoro.segmentation.ends import find_ends, share_past
 
 BINS = jf.PathBins([-1000, -800, -500, -100, 0, 200, 700, 1500, 3500], 120.0)
 CAMERA = jf.Camera.parallel(
@@ -80,13 +83,47 @@ def test_emd_is_the_wasserstein_distance_of_unequal_bins():
 
 def test_views_fill_the_papers_range():
     camera = jf.Camera.carm(sdd=1100, sod=750, primary=90, shape=(20, 30), spacing=5)
-    views = sample_views(camera, (0, 0, 0), 400, ViewRange(), key=jax.random.key(0))
+    views = sample_views(camera, (0, 0, 0), 400, ViewRange.paper(), key=jax.random.key(0))
     matrices = np.asarray(views.matrix, float)
     sources = -np.linalg.solve(matrices[..., :3], matrices[..., 3:])[..., 0]
     moved = np.linalg.norm(sources - (-750, 0, 0), axis=1)
     assert 24 < moved.max() < 25.01 and np.mean(moved < 12.5) == pytest.approx(1 / 8, abs=0.05)
     normals = matrices[:, 2, :3] / np.linalg.norm(matrices[:, 2, :3], axis=1, keepdims=True)
     assert 4.8 < np.degrees(np.arcsin(np.abs(normals[:, 1:]))).max() < 5.3
+
+
+def test_a_range_of_angles_gives_the_views_of_a_c_arm():
+    assert (ViewRange().degrees, ViewRange().mm) == (10, 15)
+    isocenter = (10, -40, 25)
+    carm = partial(
+        jf.Camera.carm, sdd=1100, sod=750, shape=(20, 30), spacing=5, isocenter=isocenter
+    )
+    sweep = ViewRange(0, 0, 0, 0, primary=20, secondary=7.5, isocenter=isocenter).scaled(2)
+    views = sample_views(
+        carm(primary=30, secondary=10), (0, 0, 0), 400, sweep, key=jax.random.key(0)
+    )
+    x, y, z = np.asarray(views.matrix)[:, 2, :3].T
+    angles = np.degrees([np.arctan2(x, -y), np.arcsin(z)])
+    np.testing.assert_allclose([angles.min(1), angles.max(1)], [[-10, -5], [70, 25]], atol=0.5)
+    for matrix, (primary, secondary) in zip(views.matrix[:3], angles.T, strict=False):
+        wanted = carm(primary=primary, secondary=secondary).matrix
+        np.testing.assert_allclose(matrix, wanted, rtol=1e-3, atol=0.05)
+    with pytest.raises(ValueError, match="at most 180"):
+        ViewRange(primary=200)
+
+
+def test_only_a_cut_through_the_body_is_an_end():
+    """A ball of water that stops at its equator, z = 0, in a grid that goes on with air."""
+    x, y, z = 4.0 * np.indices((30, 30, 30)) - 58
+    frame = np.vstack([np.column_stack([4 * np.eye(3), [-58] * 3]), [0, 0, 0, 1]])
+    values = 0.02 * ((x**2 + y**2 + z**2 < 55**2) & (z < 0))
+    ball = jf.Volume(values, frame, "attenuation")
+    ends = jax.jit(find_ends)(ball)
+    assert np.flatnonzero(ends.is_cut).tolist() == [5]
+    camera = jf.Camera.carm(sdd=1100, sod=750, shape=(20, 30), spacing=5)
+    past = jax.jit(share_past)(ends, camera, jf.Pose.from_euler((0, 0, 0), (0, 0, 17)))
+    # A row is 3.4 mm at the isocenter.
+    assert (past[:4] == 1).all() and (past[6:] == 0).all()
 
 
 def test_an_image_of_several_tiles_has_the_paths_of_its_parts():

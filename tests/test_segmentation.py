@@ -1,9 +1,14 @@
 """One small set of signatures, learned through the command line, serves all of these."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+from test_storage import write_archive
 
 import jaxfluoro as jf
 from jaxfluoro import io, phantoms
@@ -106,6 +111,67 @@ def test_an_xray_gives_its_bone_and_marks_the_rod_and_the_border(learned, truth,
     assert np.corrcoef(np.asarray(fuzzy.bone)[known], bone[known])[0, 1] > 0.85
 
 
+def test_a_rod_is_foreign_but_enhanced_edges_are_not(learned, truth, xray):
+    image, mask = np.asarray(xray.image), np.asarray(xray.mask)
+    enhanced = 3 * image - 2 * gaussian_filter(image, 3) - 0.5 * gaussian_filter(image, 20)
+    fuzzy = jf.segment(learned, jf.Xray(enhanced, LARGE, mask))
+    foreign, rest = np.asarray(fuzzy.foreign), mask & (np.abs(np.arange(80) - 22)[:, None] > 5)
+    assert fuzzy.ok and foreign[21:24, 10:48].mean() > 0.8 and foreign[rest].mean() < 0.02
+    assert not (foreign & fuzzy.known).any() and "is foreign" in fuzzy.message
+    bone = np.kron(learned.bins.tissues(truth)[..., 2], np.ones((2, 2)))
+    assert np.corrcoef(np.asarray(fuzzy.bone)[rest], bone[rest])[0, 1] > 0.85
+
+
+def test_signatures_are_saved_whole_in_little_room(saved, learned, tmp_path):
+    assert saved.stat().st_size < learned.atlas.maps.nbytes / 2
+    jf.save(tmp_path / "again.npz", learned)
+    jax.tree.map(np.testing.assert_array_equal, jf.load(tmp_path / "again.npz"), learned)
+
+
+def test_signatures_of_format_1_open_and_work(learned, truth, tmp_path):
+    """That format had the costs but not their scales, and nothing about the CT's ends."""
+    arrays, atlas, network = {}, learned.atlas, learned.network
+
+    def node(value, **changes):
+        if isinstance(value, jax.Array):
+            arrays[name := str(len(arrays))] = value
+            return {"array": name}
+        if isinstance(value, tuple):
+            return {"tuple": [node(item) for item in value]}
+        if not dataclasses.is_dataclass(value):
+            return value
+        fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)} | changes
+        fields = {name: node(part) for name, part in fields.items() if part is not ...}
+        return {"class": type(value).__name__, "fields": fields}
+
+    first, *others = network.weights
+    old = node(
+        learned,
+        neighbors=learned.neighbors,
+        neighbor_points=...,
+        neighbor_scales=...,
+        view_range=node(learned.view_range, primary=..., secondary=..., isocenter=...),
+        atlas=node(
+            atlas, maps=atlas.maps[..., :-1], coarse=atlas.coarse[..., 0], fine=atlas.fine[..., 0]
+        ),
+        network=node(
+            network,
+            weights=(first[:-1], *others),
+            center=network.center[:-1],
+            spread=network.spread[:-1],
+        ),
+    )
+    fuzzy = jf.segment(learned, drr := jf.render(CT, CAMERA, MOVED))
+    both = [old, node(fuzzy, foreign=...)]
+    back, back_fuzzy = jf.load(write_archive(tmp_path / "old.npz", both, **arrays))
+    jax.tree.map(np.testing.assert_array_equal, back_fuzzy, fuzzy)
+    assert back.view_range.primary == 0
+    np.testing.assert_allclose(back.costs, learned.costs, rtol=0.02, atol=0.02)
+    np.testing.assert_allclose(back.neighbors, learned.neighbors, atol=0.5)
+    again = jf.segment(back, drr)
+    assert again.ok and evaluate(again, truth).top1 > 0.85
+
+
 def test_unlearned_values_and_views_are_reported(learned):
     drr = np.array(jf.render(CT, CAMERA, MOVED))
     drr[3, 4] = 50
@@ -146,6 +212,22 @@ def test_the_segment_command_writes_maps_and_a_figure(saved, learned, xray, tmp_
     assert (tmp_path / "f.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize("name", ["given.nii", "given.png"])
+def test_the_segment_command_takes_a_map_of_what_is_foreign(saved, xray, tmp_path, name):
+    given = np.zeros((80, 80), np.uint8)
+    given[19:26, 10:52] = given[50:60, 30:35] = 1
+    io.write_image(tmp_path / "x.tif", xray)
+    io.write_maps(tmp_path / "given.nii", 0.2 + 0.7 * given)
+    Image.fromarray(255 * given).save(tmp_path / "given.png")
+    files = [saved, tmp_path / "x.tif", "-o", tmp_path / "m.nii", "--foreign", tmp_path / name]
+    assert main(["segment", *map(str, files)]) == 0
+    *_, bone, _, known, foreign = np.asarray(
+        jf.read_volume(tmp_path / "m.nii", unit="attenuation").values
+    ).T
+    np.testing.assert_array_equal(foreign, given)
+    assert not (known + bone)[given > 0].any() and known[32:48, 15:65].all()
+
+
 def test_a_signature_is_drawn_one_clustroid_to_a_curve(learned):
     assert len(signature(learned, 12, ax=Figure().subplots()).patches) == learned.k[12]
 
@@ -153,6 +235,8 @@ def test_a_signature_is_drawn_one_clustroid_to_a_curve(learned):
 def test_bad_arguments_are_refused(learned):
     with pytest.raises(ValueError, match="method must"):
         jf.segment(learned, np.zeros((40, 40)), "best")
+    with pytest.raises(ValueError, match="foreign must have shape"):
+        jf.segment(learned, np.zeros((40, 40)), foreign=np.zeros((4, 4)))
     with pytest.raises(ValueError, match="2\\^26 paths"):
         jf.learn_signatures(CT, CAMERA, key=jax.random.key(0), views=10**6)
     sizes = {"key": jax.random.key(0), "views": 24, "bins": 16}

@@ -10,8 +10,7 @@ from jaxtyping import Array, Bool, Float
 from ..geometry.camera import Camera
 from ..geometry.linalg import apply, dot, invert_affine, length, transform, unit
 from ..geometry.pose import Pose
-from ..geometry.volume import WATER
-from ..projection.prepared import Prepared
+from ..geometry.volume import WATER, Volume
 
 # As shares of the largest slice's area of tissue: a slice with less than the first is empty, and
 # the body is cut off if the slice next to the last that is not empty has more than the second.
@@ -36,9 +35,11 @@ class Ends(NamedTuple):
     center: Float[Array, "3"]
 
 
-def find_ends(ready: Prepared) -> Ends:
-    """The ends of the tissue, and not of the grid, which may have been filled up with air."""
-    volume = ready.volume
+def find_ends(volume: Volume) -> Ends:
+    """The ends of the tissue, and not of the grid, which may have been filled up with air.
+
+    The volume must hold attenuation.
+    """
 
     def count(plane: Array) -> tuple[Array, Array]:
         tissue = plane > WATER / 2

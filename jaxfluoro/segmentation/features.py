@@ -87,7 +87,9 @@ def place(
 ) -> tuple[Picture, Located]:
     """Locate a picture among the `allowed` views, and undo the processing of an X-ray."""
     image, unmapped, seen, clear = picture
-    located = locate(atlas, image, clear, allowed, is_xray)
+    # Histogram matching can erase faint anatomy where the X-ray shows much that the CT lacks.
+    both = standardized(image, clear) + standardized(unmapped, clear)
+    located = locate(atlas, jnp.where(is_xray, both, image), clear, allowed, is_xray)
 
     restored = jax.lax.cond(
         is_xray, lambda: restore(image, unmapped, clear, located), lambda: image

@@ -186,7 +186,7 @@ def _check_tails(tails: Float[np.ndarray, " inner"]) -> None:
 @jax.jit
 def _outline(volume: Prepared, pose: Pose) -> tuple[Float[Array, "3"], Float[Array, "3"], Ends]:
     """The volume's middle and the way to the head in the camera's world, and the CT's ends."""
-    return pose.apply(volume.corners.mean(0)), pose.rotation[:, 2], find_ends(volume)
+    return pose.apply(volume.corners.mean(0)), pose.rotation[:, 2], find_ends(volume.volume)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -24,7 +24,8 @@ PAPER = {
     ("far", "neighbors"): "53 / 90",
 }
 STILL = ViewRange.paper()
-# The cases before this one were looked at while the method was designed.
+# The cases before this one were looked at while the method was designed, and the next two while
+# its alignment and its test for foreign pixels were.
 FIRST_CASE = 4
 
 
@@ -122,7 +123,11 @@ def xrays() -> None:
             rows.append(
                 {"CT": name, "view": view + 1, "cases": len(found)}
                 | {"bone map": mean[0], "worst case": worst[0], "with instruments": mean[1]}
-                | {"from clustroids": mean[2], "plain X-ray": mean[3], "unknown as no bone": mean[4]}
+                | {
+                    "from clustroids": mean[2],
+                    "plain X-ray": mean[3],
+                    "unknown as no bone": mean[4],
+                }
                 | {"known %": 100 * mean[5]}
                 | {"ok %": 100 * mean[6], "other view reported %": 100 * mean[7]}
             )

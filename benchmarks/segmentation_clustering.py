@@ -71,7 +71,10 @@ def one_bin(points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, .
 def paths() -> tuple[np.ndarray, np.ndarray]:
     """The embedded paths, and the bin of each one's pixel value."""
     ct, camera = setup("chest", 90)
-    bins, stack = path_bins(ct), sample_views(camera, ISOCENTERS["chest"], view_range=STILL, key=KEY)
+    bins, stack = (
+        path_bins(ct),
+        sample_views(camera, ISOCENTERS["chest"], view_range=STILL, key=KEY),
+    )
     cameras = [jf.Camera(matrix, camera.shape) for matrix in stack.matrix]
     points = np.stack([jax.jit(embed)(jf.render_paths(ct, c, None, bins), bins) for c in cameras])
     drrs = jax.numpy.stack([jf.render(ct, c) for c in cameras]).ravel()

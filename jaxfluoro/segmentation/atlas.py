@@ -116,8 +116,8 @@ def build_atlas(
         both = jax.lax.map(texture, jnp.array([False, True]))
         return maps.astype(jnp.float16), *(jnp.moveaxis(part, 0, -1) for part in both)
 
-    parts = jax.lax.map(lambda one: view(*one), (images, padding, points, past))
-    return Atlas(*map(_rounded, parts), mean, basis / emphasis)
+    maps, coarse, fine = jax.lax.map(lambda one: view(*one), (images, padding, points, past))
+    return Atlas(_rounded(maps), _rounded(coarse), _rounded(fine), mean, basis / emphasis)
 
 
 def locate(

@@ -55,7 +55,7 @@ def _example(
     """Pixels of a view or of its simulated X-ray; the image's levels; and which pixels they are."""
     count = len(atlas.maps)
     # One draw for all, since each takes long to compile.
-    ends = np.cumsum([1, 1, count, NUMBERS, view.drr.size])
+    ends = np.cumsum([1, 1, count, NUMBERS, view.drr.size]).tolist()
     drawn = jnp.split(jax.random.uniform(key, (ends[-1],), jnp.float32), ends[:-1])
     (remoteness,), (offset,), luck, exposure, noise = drawn
 

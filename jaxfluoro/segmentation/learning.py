@@ -10,26 +10,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from ..devices import replicate, spread
 from ..geometry.camera import Camera
-from ..geometry.checks import is_traced
 from ..geometry.pose import Pose
 from ..geometry.volume import Volume
-from ..projection.paths import PathBins, paths_and_padding
+from ..projection.paths import PathBins
 from ..projection.prepared import Prepared, prepare
-from ..projection.render import checked_view, render
+from ..projection.render import checked_view
 from .atlas import Atlas, build_atlas
 from .bins import PixelBins, measures_bone, path_bins
 from .clusters import kmedians
 from .context import train
 from .distance import embed, unembed
-from .ends import Ends, find_ends, share_past
 from .examples import Views, calibrate, join_and_start, make_example
 from .neighbors import cost_table, describe_clusters
+from .rendering import CALLS, render_views
 from .signatures import Signatures
-from .views import ViewRange, evened, sample_views
+from .views import ViewRange
 
 #: Called with a stage's name, the steps of it that are done, and its steps in all.
 type Progress = Callable[[str, int, int], None]
@@ -44,9 +43,6 @@ _SIDE, _VIEWS = 120, 80
 _ATLAS, _HELD_OUT = 160, 6
 # The images simulated in one call, and the network's steps for each call.
 _IMAGES, _STEPS = 2 * _HELD_OUT, 320
-# The most calls to a stage. With few in flight, JAX compiles the next stage while this one runs.
-# That is also why the stages use `jax.jit`: `eqx.filter_jit` waits for its result.
-_CALLS = 12
 
 
 def learn_signatures(
@@ -102,18 +98,7 @@ def learn_signatures(
 
     # The held-out views come last.
     total = views + _HELD_OUT
-    center, head, ends = _outline(volume, pose)
-    cameras = sample_views(camera, center, total, evened(view_range), key=keys[0], head=head)
-    every = _blank(total, camera.shape, bins.edges.size - 2)
-    shared = replicate((volume, pose, bins, cameras, ends), mesh)
-    devices = mesh.size if mesh else 1
-    chunk = devices * math.ceil(total / (_CALLS * devices))
-    for first in range(0, total, chunk):
-        index = np.minimum(np.arange(first, first + chunk, dtype=np.int32), total - 1)
-        every, tails = _fill(every, index, spread(_render_view, index, shared, mesh), bins)
-        if first == 0 and not is_traced(tails):
-            _check_tails(np.asarray(tails))
-        report("rendering", int(index[-1]) + 1, total, tails)
+    every = render_views(volume, camera, pose, bins, total, view_range, keys[0], mesh, report)
 
     report("clustering", 0, 1, None)
     pixel_bins, atlas = _survey(every, bins, levels)
@@ -122,7 +107,7 @@ def learn_signatures(
     clustered["costs"] = cost_table(*described, bins)
     report("clustering", 1, 1, clustered)
 
-    calls, found = 1 + min(max(1, steps // _STEPS), 4 * _CALLS), []
+    calls, found = 1 + min(max(1, steps // _STEPS), 4 * CALLS), []
     shared = replicate((every, atlas, bins, pixel_bins, keys[2]), mesh)
     for call in range(calls):
         number = call * _IMAGES + np.arange(_IMAGES, dtype=np.int32)
@@ -153,9 +138,7 @@ def learn_signatures(
 
 def _spans(start: int, stop: int) -> list[tuple[int, int]]:
     return list(
-        itertools.pairwise(
-            sorted({start + (stop - start) * i // _CALLS for i in range(_CALLS + 1)})
-        )
+        itertools.pairwise(sorted({start + (stop - start) * i // CALLS for i in range(CALLS + 1)}))
     )
 
 
@@ -170,47 +153,6 @@ def _check_sizes(views: int, shape: tuple[int, int], levels: int, metric: str, s
         raise ValueError(f"metric must be 'emd' or 'l2', not {metric!r}")
     if steps < 0:
         raise ValueError(f"steps must not be negative, not {steps}")
-
-
-def _check_tails(tails: Float[np.ndarray, " inner"]) -> None:
-    """Refuse a view whose paths, by their mean share above each edge, are not those of a CT."""
-    if tails[0] <= 0:
-        raise ValueError("the camera sees only air; check its isocenter, the pose and the unit")
-    if tails[-1] > tails[0] / 2:
-        raise ValueError(
-            "most of the volume is denser than any bone; signatures need a CT in HU, or "
-            "attenuation with water at 0.02/mm"
-        )
-
-
-@jax.jit
-def _outline(volume: Prepared, pose: Pose) -> tuple[Float[Array, "3"], Float[Array, "3"], Ends]:
-    """The volume's middle and the way to the head in the camera's world, and the CT's ends."""
-    return pose.apply(volume.corners.mean(0)), pose.rotation[:, 2], find_ends(volume.volume)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _blank(views: int, shape: tuple[int, int], inner: int) -> Views:
-    drr, padding = jnp.zeros((2, views, *shape), jnp.float32)
-    return Views(drr, padding, jnp.zeros((views, *shape, inner), jnp.float16), jnp.zeros_like(drr))
-
-
-def _render_view(
-    index: Array, volume: Prepared, pose: Pose, bins: PathBins, cameras: Camera, ends: Ends
-) -> Views:
-    camera = jax.tree.map(lambda part: part[index], cameras)
-    paths, padding = paths_and_padding(volume, camera, pose, bins)
-    points = embed(paths, bins).astype(jnp.float16)
-    return Views(render(volume, camera, pose), padding, points, share_past(ends, camera, pose))
-
-
-@functools.partial(jax.jit, donate_argnums=0)
-def _fill(
-    every: Views, index: Any, views: Views, bins: PathBins
-) -> tuple[Views, Float[Array, " inner"]]:
-    """`every` with these views filled in, and the first view's mean share above each edge."""
-    every = jax.tree.map(lambda whole, part: whole.at[index].set(part), every, views)
-    return every, every.points[0].mean((0, 1), jnp.float32) / jnp.diff(bins.centers)
 
 
 @functools.partial(jax.jit, static_argnames="levels")

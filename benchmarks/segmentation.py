@@ -23,7 +23,9 @@ PAPER = {
     ("far", "likelihood"): "41 / 81",
     ("far", "neighbors"): "53 / 90",
 }
-# The cases before this one were looked at while the method was designed.
+STILL = ViewRange.paper()
+# The cases before this one were looked at while the method was designed, and the next two while
+# its alignment and its test for foreign pixels were.
 FIRST_CASE = 4
 
 
@@ -46,10 +48,10 @@ def drrs() -> None:
     for name in ISOCENTERS:
         for view, primary in (("frontal", 0), ("lateral", 90)):
             (ct, camera), key = setup(name, primary), jax.random.key(1)
-            learned = jf.learn_signatures(ct, camera, key=key)
+            learned = jf.learn_signatures(ct, camera, key=key, view_range=STILL)
             where = {"CT": name, "view": view}
             for factor, reach in ((2, "far"), (1, "close")):
-                spread, luck = ViewRange().scaled(factor), jax.random.key(2000 + factor)
+                spread, luck = STILL.scaled(factor), jax.random.key(2000 + factor)
                 stack = sample_views(camera, ISOCENTERS[name], 10, spread, key=luck)
                 cameras = [jf.Camera(matrix, camera.shape) for matrix in stack.matrix]
                 tests = [
@@ -59,7 +61,7 @@ def drrs() -> None:
                     paper = {"paper top-1 / top-2 %": PAPER.get((reach, method), "")}
                     row = where | {"range": reach, "method": method} | score(learned, tests, method)
                     table.append(row | paper)
-            l2 = jf.learn_signatures(ct, camera, key=key, metric="l2", steps=0)
+            l2 = jf.learn_signatures(ct, camera, key=key, view_range=STILL, metric="l2", steps=0)
             errors = [table[-1]["best EMD (HU)"], score(l2, tests, "likelihood")["best EMD (HU)"]]
             metrics.append(
                 where
@@ -121,22 +123,28 @@ def xrays() -> None:
             rows.append(
                 {"CT": name, "view": view + 1, "cases": len(found)}
                 | {"bone map": mean[0], "worst case": worst[0], "with instruments": mean[1]}
-                | {"from clustroids": mean[2], "plain X-ray": mean[3], "known %": 100 * mean[4]}
-                | {"ok %": 100 * mean[5], "other view reported %": 100 * mean[6]}
+                | {
+                    "from clustroids": mean[2],
+                    "plain X-ray": mean[3],
+                    "unknown as no bone": mean[4],
+                }
+                | {"known %": 100 * mean[5]}
+                | {"ok %": 100 * mean[6], "other view reported %": 100 * mean[7]}
             )
             print(rows[-1], flush=True)
     record("segmentation_xrays", rows)
 
 
 def correlations(learned: jf.Signatures, xray: jf.Xray, paths: jax.Array) -> list[float]:
-    """Of the bone map where known, and in the whole field; of two baselines; then known and ok."""
+    """Of the bone map where known and everywhere; of two baselines; with its zeros; known; ok."""
     fuzzy = jf.segment(learned, xray)
-    everywhere = eqx.tree_at(lambda z: z.known, fuzzy, fuzzy.field).unsnapped_path
+    everywhere = eqx.tree_at(lambda z: z.known, fuzzy, xray.mask).unsnapped_path
     truth, whole, snapped = (
         learned.bins.tissues(p)[..., 2] for p in (paths, everywhere, fuzzy.path)
     )
-    known, field = np.asarray(fuzzy.known), np.asarray(fuzzy.field)
+    known, field = np.asarray(fuzzy.known), np.asarray(xray.mask)
     pairs = [(fuzzy.bone, known), (whole, field), (snapped, known), (xray.image, known)]
+    pairs.append((fuzzy.bone, field))
     found = [np.corrcoef(np.asarray(a)[m], np.asarray(truth)[m])[0, 1] for a, m in pairs]
     return [*found, known.sum() / field.sum(), float(fuzzy.ok)]
 

@@ -46,5 +46,7 @@ def measure(name: str, term: Any, kind: str) -> Row:
 
 if __name__ == "__main__":
     terms = jf.PatternIntensity(), jf.LocalNCC()
-    rows = [measure(n, term, kind) for n in ("lumbar", "chest") for term in terms for kind in PRIORS]
+    rows = [
+        measure(n, term, kind) for n in ("lumbar", "chest") for term in terms for kind in PRIORS
+    ]
     record("objectives_views", rows)

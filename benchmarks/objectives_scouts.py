@@ -1,4 +1,4 @@
-"""Every objective on the two real scouts: `objectives_scouts.py [OBJECTIVE ...] [--near N] [--far N]`.
+"""Every objective on two real scouts: `objectives_scouts.py [OBJECTIVE ...] [--near N] [--far N]`.
 
 Each start is only refined (`search=None`). The error is the mean distance in the image's plane from
 the scanner's own geometry, over a 95 mm cube at the CT's center; the patient may have moved a

@@ -42,7 +42,7 @@ class AbstractObjective(eqx.Module):
         return view
 
     def prepare_all(self, views: View) -> Any:
-        """`prepare` for each of a stack of views. Define it if a view's part depends on the rest."""
+        """`prepare` for each of a stack of views. Define it if the views affect one another."""
         return jax.vmap(self.prepare)(views)
 
     def render(self, projector: Projector, pose: Pose, fixed: Any) -> Any:

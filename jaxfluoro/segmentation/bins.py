@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int32
+from jaxtyping import Array, Bool, Float, Int32
 
 from ..geometry.volume import Volume, attenuation
 from ..projection.paths import TISSUE_EDGES, PathBins, longest_path, upper_limits
@@ -50,6 +50,11 @@ def path_bins(volume: Volume | Prepared, count: int = 50) -> PathBins:
     return PathBins(jnp.round(edges * 16) / 16, longest_path(volume))
 
 
+def measures_bone(bins: PathBins) -> Bool[Array, " inner"]:
+    """Which coordinate of an embedded path is its share of bone."""
+    return bins.edges[1:-1] == TISSUE_EDGES[1]
+
+
 @final
 class PixelBins(eqx.Module):
     """`count` equal bins of pixel values, from `low` to `high`. Call it to quantize an image."""
@@ -70,4 +75,8 @@ class PixelBins(eqx.Module):
 
     def __call__(self, image: Float[Array, "*s"]) -> Int32[Array, "*s"]:
         """The bin of each value. The outer bins take all beyond them."""
-        return jnp.clip(self.fraction(image) * self.count, 0, self.count - 1).astype(jnp.int32)
+        return self.of_fraction(self.fraction(image))
+
+    def of_fraction(self, fraction: Float[Array, "*s"]) -> Int32[Array, "*s"]:
+        """The bin of each value on the scale of `fraction`."""
+        return jnp.clip(fraction * self.count, 0, self.count - 1).astype(jnp.int32)

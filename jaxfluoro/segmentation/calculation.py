@@ -1,44 +1,53 @@
 """The calculation phase, from an image to its fuzzy segmentation."""
 
-from typing import NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
+from ..devices import in_turn
 from ..geometry.camera import Camera
-from ..geometry.checks import Numbers, checked
+from ..geometry.checks import Numbers, checked, is_traced
 from ..geometry.xray import Xray
-from .atlas import Atlas, locate
 from .clusters import center_distances
-from .context import Network, Prediction, features_at, predict
 from .distance import embed, unembed
-from .exposure import map_levels
 from .neighbors import OFFSETS, neighbor_costs
+from .objects import foreign_margins, is_foreign
+from .perception import Percept, Reading, perceive, read
 from .posterior import log_prior, posterior
 from .result import Segmentation, weighted
-from .signatures import Signatures, is_learned, nearest_learned
-from .window import covered, find_window, to_image, to_views
+from .signatures import Signatures, nearest_learned
+from .window import to_image
 
 METHODS = ("context", "neighbors", "likelihood")
 
-# The logit above which a pixel of an X-ray is taken to show an instrument.
-_FOREIGN = 0.5
+# A ray with more than this share past the CT's ends is out of the field.
+_PAST = 0.95
 
 
-def segment(signatures: Signatures, image: Xray | Numbers, method: str = "context") -> Segmentation:
+def segment(
+    signatures: Signatures,
+    image: Xray | Numbers,
+    method: str = "context",
+    *,
+    foreign: Numbers | None = None,
+) -> Segmentation:
     """For each pixel, how likely each clustroid of its signature is, and what tissue that makes.
 
     It works under jit and vmap. Check the result's `ok`, and use only its `known` pixels.
 
     Args:
         signatures: From `learn_signatures`.
-        image: A DRR of the same CT [rows, columns], or an `Xray` of any exposure and window, whose
-            histogram is mapped onto that of the training views. Either may have any size. It is
+        image: A DRR of the same CT [rows, columns], or an `Xray` of any exposure, window and
+            processing, which is brought back to a DRR's values. Either may have any size. It is
             taken to show the same field of view, unless an X-ray's camera says otherwise.
         method: "likelihood" takes the clusters' weights. "neighbors" weighs them by the paper's
             Eq. 7. "context" asks a network for the path, and favors the clustroids near it.
+        foreign: [rows, columns], true or over 0.5 where the image shows something that the CT
+            lacks, as from `find_foreign`. Without it, an X-ray is searched for such objects at
+            the size of the training views, where thin wires may be missed.
     """
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
@@ -48,78 +57,63 @@ def segment(signatures: Signatures, image: Xray | Numbers, method: str = "contex
     pixels, mask, camera = (
         (image.image, image.mask, image.camera) if is_xray else (image, None, None)
     )
-    # Three programs, so that the largest, in the middle, compiles once for all sizes and methods.
-    reading = _read(signatures, checked("the image", pixels, (None, None)), mask, camera)
-    guess, match = _perceive(signatures.atlas, signatures.network, *reading.small, is_xray)
-    return _conclude(signatures, reading, guess, match, is_xray, method)
+    pixels = checked("the image", pixels, (None, None))
+    if foreign is not None:
+        foreign = checked("foreign", foreign, pixels.shape)
+    arguments = signatures, pixels, mask, camera, foreign, method
+    return _segment_in_turn(*arguments) if is_traced(arguments) else _segment(*arguments)
 
 
-class _Reading(NamedTuple):
-    window: Float[Array, "2 2"]
-    field: Bool[Array, "r c"]
-    known: Bool[Array, "r c"]
-    levels: Int32[Array, "r c"]
-    small: tuple[Array, Array, Array]
-
-
-@jax.jit
-def _read(
+def _segment(
     signatures: Signatures,
     image: Float[Array, "r c"],
     mask: Bool[Array, "r c"] | None,
     camera: Camera | None,
-) -> _Reading:
-    """The image as levels; and at the training views' size as a DRR, as it came, and its mask."""
-    pixel_bins, trained = signatures.pixel_bins, signatures.camera.shape
-    window = find_window(signatures.camera, camera, image.shape)
-    field, learned = covered(window, image.shape, trained), nearest_learned(signatures.weights)
-    if mask is None:
-        drr, levels = image, learned[pixel_bins(image)]
-        known = is_learned(signatures, image, levels)
-    else:
-        known = field = field & mask
-        seen = to_views(image, field, window, trained)[1]
-        levels = map_levels(image, field, seen, signatures.atlas, pixel_bins.count)
-        drr, levels = pixel_bins.centers[levels], learned[levels]
-    small, seen = to_views(pixel_bins.fraction(drr), known, window, trained)
-    unmapped = to_views(image, known, window, trained)[0]
-    return _Reading(window, field, known, levels, (small, unmapped, seen))
+    foreign: Float[Array, "r c"] | None,
+    method: str,
+) -> Segmentation:
+    # Several programs, so that the largest, in the middle, compile once for all sizes and methods.
+    reading, is_xray = read(signatures, image, mask, camera, foreign), mask is not None
+    percept = perceive(signatures.atlas, signatures.network, reading.picture, is_xray)
+    margins = None
+    if is_xray and foreign is None:
+        seen = reading.picture, percept.located, percept.guess.foreign
+        margins = foreign_margins(signatures.pixel_bins, *seen)
+    return _conclude(signatures, reading, percept, margins, is_xray, method)
 
 
-@jax.jit
-def _perceive(
-    atlas: Atlas,
-    network: Network,
-    image: Float[Array, "r c"],
-    unmapped: Float[Array, "r c"],
-    seen: Float[Array, "r c"],
-    is_xray: Bool[Array, ""] | bool,
-) -> tuple[Prediction, Float[Array, ""]]:
-    """The network's answer at each pixel, and the image's correlation with the atlas."""
-    located = locate(atlas, image, seen, jnp.ones(len(atlas.maps), bool))
-    pixels = jnp.arange(image.size, dtype=jnp.int32)
-    features = features_at(pixels, image, unmapped, seen, located, jnp.asarray(is_xray))
-    guess = predict(network, atlas, features)
-    return jax.tree.map(
-        lambda part: part.reshape(*image.shape, *part.shape[1:]), guess
-    ), located.match
+@eqx.filter_custom_jvp
+def _segment_in_turn(*arguments: Any) -> Segmentation:
+    """Under vmap, one image after another: batched, its gathers would take twice as long."""
+    return in_turn(_segment)(*arguments)
+
+
+@_segment_in_turn.def_jvp
+def _(primals: Any, tangents: Any) -> tuple[Segmentation, Segmentation]:
+    return eqx.filter_jvp(_segment, primals, tangents)
 
 
 @eqx.filter_jit
 def _conclude(
     signatures: Signatures,
-    reading: _Reading,
-    guess: Prediction,
-    match: Float[Array, ""],
+    reading: Reading,
+    percept: Percept,
+    margins: Float[Array, "a b 3"] | None,
     is_xray: bool,
     method: str,
 ) -> Segmentation:
-    bins, (window, field, known, levels, _) = signatures.bins, reading
-    error, foreign = jnp.unstack(
-        to_image(jnp.stack([guess.error, guess.foreign], -1), window, levels.shape), axis=-1
-    )
+    bins, (window, image, field, known, foreign, _) = signatures.bins, reading
+    guess, change, located = percept
+    maps = jnp.stack([guess.error, change, located.maps.past], -1)
+    error, change, past = jnp.unstack(to_image(maps, window, image.shape), axis=-1)
+    levels = nearest_learned(signatures.weights)[signatures.pixel_bins.of_fraction(image + change)]
     if is_xray:
-        known &= foreign < _FOREIGN
+        field &= past < _PAST
+    if margins is not None:
+        foreign = field & is_foreign(to_image(margins, window, image.shape))
+    if foreign is None:
+        foreign = jnp.zeros_like(field)
+    known &= field & ~foreign
 
     costs = None
     if method == "neighbors":
@@ -139,11 +133,12 @@ def _conclude(
         field=field,
         known=known,
         levels=levels,
-        match=match / jnp.maximum(signatures.usual_match[int(is_xray)], 1e-3),
+        match=located.match / jnp.maximum(signatures.usual_match[int(is_xray)], 1e-3),
         bins=bins,
         table=signatures.clustroids,
         estimate=guess.points if method == "context" else None,
         window=window,
+        foreign=foreign,
     )
 
 

@@ -1,7 +1,7 @@
 """Where a patient's CT sits in an X-ray, and what each X-ray pixel passed through."""
 
 from . import batch, datasets, io, phantoms, plot
-from .foreign import find_foreign, subtract_anatomy
+from .foreign import Foreign, compare_with_drr, find_foreign, subtract_anatomy
 from .geometry.calibration import calibrate
 from .geometry.camera import Camera
 from .geometry.errors import mrpd, mtre
@@ -75,6 +75,7 @@ __all__ = [
     "Clusters",
     "Detector",
     "DisplacementField",
+    "Foreign",
     "GaussNewton",
     "GradientNCC",
     "HelicalAxis",
@@ -111,6 +112,7 @@ __all__ = [
     "bone_volume",
     "build_slabs",
     "calibrate",
+    "compare_with_drr",
     "datasets",
     "displacement_field",
     "emd",

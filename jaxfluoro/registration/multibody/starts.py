@@ -51,7 +51,7 @@ def begin(
     given: Any = dict(poses) if isinstance(poses, Mapping) else dict.fromkeys(bodies.keys, poses)
     xp = jnp if is_traced((bodies, xrays, poses)) or is_tracing() else np
     status, tissue = np.int32(Status.OK), Pose.identity()
-    rivals = no_rivals(xp)
+    rivals, is_anywhere = no_rivals(xp), None
     if bodies.whole is not None:
         clicks = landmarks.get(None)
         job = _job(bodies.whole, clicks)
@@ -61,7 +61,8 @@ def begin(
         given = given if isinstance(poses, Mapping) else dict.fromkeys(bodies.keys, whole.pose)
     else:
         # The first body refines any rough cameras.
-        held = xrays
+        held, lack = xrays, [given.get(key) is None and key not in landmarks for key in bodies.keys]
+        is_anywhere = np.resize(lack, MOST_BODIES) if any(lack) else None
         for index, key in enumerate(bodies.keys):
             if given.get(key) is None or refines(held):
                 alone = partial(_alone, held, given.get(key), landmarks.get(key))
@@ -72,7 +73,7 @@ def begin(
     matrices = [xp.asarray(given[key].matrix) for key in bodies.keys]
     matrices += matrices[-1:] * (MOST_BODIES - len(matrices))
     posture = Posture(xp.stack(matrices), np.arange(MOST_BODIES) < len(bodies.keys), tissue.matrix)
-    return Start(posture, rivals, xp.array(False), xp.asarray(status)), xrays
+    return Start(posture, rivals, xp.array(False), xp.asarray(status), is_anywhere), xrays
 
 
 def no_rivals(xp: Any) -> Candidates:
@@ -85,7 +86,9 @@ def _alone(
     xrays: Sequence[Xray], start: Pose | None, landmarks: Landmarks | None, body: VolumePyramid
 ) -> tuple[Pose, list[Camera], Candidates]:
     job, xrays = _job(body, landmarks), as_shown(xrays, body)
-    proposal = propose(body, xrays, job.region, start, DEFAULT_SEARCH, landmarks)
+    # A body that one round misses is searched again once the others are in place.
+    is_brief = np.bool_(start is None and landmarks is None)
+    proposal = propose(body, xrays, job.region, start, DEFAULT_SEARCH, landmarks, is_brief)
     found = attempt(job, xrays, proposal)
     return found.pose, found.cameras, proposal.candidates
 

@@ -7,6 +7,7 @@ most urgent turn that is due, and ends when none is.
 import dataclasses
 import enum
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -63,12 +64,14 @@ class Start(NamedTuple):
         candidates: Each one's rivals so far, stacked.
         is_forecast: Whether the poses follow from earlier frames, and so need less work.
         status: That of the whole CT's rigid fit, leaving aside that its bones have moved.
+        is_anywhere: Which bodies were given no start, if any was.
     """
 
     posture: Posture
     candidates: Candidates
     is_forecast: Bool[ArrayLike, ""]
     status: Integer[ArrayLike, ""]
+    is_anywhere: Any = None
 
 
 class _State(NamedTuple):
@@ -179,10 +182,12 @@ def _proposal(
         rivals = choose(is_first, lambda: start.candidates, lambda: state.visits.candidates)
         return Proposal(pose, levels, jax.tree.map(lambda a: jnp.asarray(a[index]), rivals))
 
-    is_search = task.search is not None and kind == int(Turn.SEARCH)
-    return choose(
-        is_search, lambda: search_for(task, xrays, state.posture, index, pose), unsearched
-    )
+    def searched() -> Proposal:
+        search = partial(search_for, task, xrays, state.posture, index)
+        is_anywhere = start.is_anywhere is not None and start.is_anywhere[index]
+        return choose(is_anywhere, lambda: search(None), lambda: search(pose))
+
+    return choose(task.search is not None and kind == int(Turn.SEARCH), searched, unsearched)
 
 
 def _body_turn(
@@ -196,8 +201,12 @@ def _body_turn(
     moved, confidence = xp.asarray(new.moved), xp.asarray(new.confidence)
     if visits is None:
         visits = jax.tree.map(lambda leaf: xp.stack([xp.asarray(leaf)] * MOST_BODIES), new)
+    # A CT's bone is near its place even if it fits badly, but a separate volume may be anywhere.
+    is_near = (confidence > _USEFUL) | (task.bodies.whole is not None)
+    is_shown = put(posture.is_shown, index, is_near)
+    poses = put(posture.poses, index, new.result.pose.matrix)
     kept = state._replace(
-        posture=posture._replace(poses=put(posture.poses, index, new.result.pose.matrix)),
+        posture=Posture(poses, is_shown, posture.tissue),
         visits=put(visits, index, new),
         is_stale=put(state.is_stale, index, False),
         moved=xp.maximum(state.moved, xp.where(confidence > _USEFUL, moved, 0)),

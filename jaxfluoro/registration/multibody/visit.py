@@ -140,18 +140,19 @@ def _solved(
 
 
 def search_for(
-    task: Task, xrays: Sequence[Xray], posture: Posture, index: Any, start: Pose
+    task: Task, xrays: Sequence[Xray], posture: Posture, index: Any, start: Pose | None
 ) -> Proposal:
-    """Search for one body about a start, in what the others leave of the X-rays."""
+    """Search for one body about a start, or everywhere, in what the others leave of the X-rays."""
 
     def of_kind(body: VolumePyramid) -> Proposal:
         assert task.search is not None
-        region = snug_region(body)
-        reach = region.radius + np.float32(task.search.mm)
-        views = windows(as_shown(xrays, body), start, region.center, reach, canvas_for(xrays))
-        point = start.apply(region.center)
-        left = peeled(_against_others(task, posture, index, body, views, point), point, body, start)
-        return propose(body, as_xrays(left[0]), region, start, task.search, None, np.True_)
+        region, pose = snug_region(body), start or Pose(jnp.asarray(posture.poses)[index])
+        reach = region.radius + np.float32(np.inf if start is None else task.search.mm)
+        views = windows(as_shown(xrays, body), pose, region.center, reach, canvas_for(xrays))
+        point = pose.apply(region.center)
+        left = peeled(_against_others(task, posture, index, body, views, point), point, body, pose)
+        is_brief = np.bool_(start is not None)
+        return propose(body, as_xrays(left[0]), region, start, task.search, None, is_brief)
 
     return by_kind(task.bodies.parts, task.bodies.is_mesh, index, of_kind)
 

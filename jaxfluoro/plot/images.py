@@ -1,25 +1,28 @@
 """X-rays, DRRs, and the edges of one over the other."""
 
+import itertools
+from collections.abc import Mapping
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
 
-from ..geometry.camera import Camera
 from ..geometry.checks import Numbers, checked
-from ..geometry.images import blur, resample
 from ..geometry.pose import Pose
 from ..geometry.volume import LabelChoice, Volume
 from ..geometry.xray import Xray
 from ..projection.prepared import Prepared, prepare
 from ..projection.pyramid import VolumePyramid
-from ..projection.render import checked_view, project
-from ..stages import stage
+from ..projection.render import checked_view
+from ..registration.multibody.assembly import Bodies, Several, by_kind, prepare_bodies
+from ..registration.result import Result
+from .closeup import Window, box_around, enhanced, window_on
 from .common import show
+from .edges import draw_edges
 
-# The sides in pixels on which an overlay is made: for a tiny X-ray, and for any other.
-_CANVASES = (160, 576)
+# Bright on gray, and neighbors in the list differ clearly.
+_COLORS = ("#ffb000", "#00d0ff", "#ff4fa3", "#7dff5a", "#b48cff", "#ff5a36", "#fff04d", "#3d7bff")
+
+type _Poses = Pose | Result | Mapping[Any, Pose | Result] | None
 
 
 def xray(xray: Xray, *, ax: Any = None, title: str | None = None) -> Any:
@@ -38,80 +41,76 @@ def drr(image: Numbers, *, ax: Any = None, title: str | None = None) -> Any:
 
 
 def overlay(
-    volume: Volume | Prepared,
+    volume: Volume | Prepared | Several,
     view: Xray,
-    pose: Pose | None = None,
+    pose: _Poses = None,
     *,
     labels: LabelChoice | None = None,
     ax: Any = None,
     title: str | None = None,
-    color: str = "#ffb000",
+    color: str | Mapping[Any, str] | None = None,
+    zoom: bool = True,
 ) -> Any:
     """Draw an X-ray under the edges of the volume's DRR at `pose`. When it is right, they agree.
 
-    If the camera has limits, a result's pose goes with `view.with_camera(result.cameras[i])`.
-    """
-    from matplotlib.colors import to_rgb
+    A mesh is drawn as the outline of its shadow. Several bodies get a color each, and a legend.
 
+    Args:
+        volume: One volume, or several bodies as for `register_bodies`.
+        view: The X-ray. If its camera has limits, give `view.with_camera(result.cameras[i])`.
+        pose: A pose or a result, or a dict of them by name or label. Only the dict's bodies are
+            drawn.
+        labels: With one pose, the part of the volume to draw.
+        ax: The axes to draw on.
+        title: Their title.
+        color: Any of Matplotlib's, or a dict of them for several bodies.
+        zoom: Whether to close in on bodies that are small in the image, and set the gray window
+            there. The axes keep the pixel coordinates of the whole X-ray.
+    """
     camera = view.require_camera().exact()  # Limits would only compile the same programs anew.
-    view = view.with_camera(camera)
-    scale = min(_CANVASES[-1] / max(camera.shape), 2)
-    shape = [max(2, round(scale * side)) for side in camera.shape]
-    canvas = next(side for side in _CANVASES if side >= max(shape))
-    # Both images lie in the corner of a square canvas, so that all patients share the programs.
-    planes, small = _on_canvas(view, np.divide(camera.shape, shape).astype(np.float32), canvas)
-    pyramid, crop = prepare(volume, labels).pyramid, np.s_[..., : shape[0], : shape[1]]
-    strength = _edges(*np.asarray(_slopes(pyramid, small, checked_view(camera, pose)))[crop])
-    detail, weight = np.asarray(_detail(planes, np.float32(max(shape) / 30)))[crop]
-    extent = (-0.5, camera.shape[1] - 0.5, camera.shape[0] - 0.5, -0.5)
-    ax = xray(_compressed(detail, weight >= 0.5 * weight.max()), ax=ax, title=title)
-    ax.images[-1].set_extent(extent)
-    colors = np.broadcast_to(to_rgb(color), (*strength.shape, 3))
-    ax.imshow(np.dstack([colors, strength]), extent=extent)
+    bodies = {
+        key: (body, checked_view(camera, at.pose if isinstance(at, Result) else at))
+        for key, (body, at) in _bodies(volume, pose, labels).items()
+    }
+    whole = Window((0, 0), tuple(camera.shape))
+    box = box_around(camera, list(bodies.values())) if zoom else whole
+    window = window_on(box, whole)
+    ax = xray(enhanced(view, window, box), ax=ax, title=title)
+    ax.images[-1].set(extent=whole.extent, clim=(-1, 1))
+    colors = dict(zip(bodies, itertools.cycle([color] if isinstance(color, str) else _COLORS)))
+    colors |= color if isinstance(color, Mapping) else {}
+    for key, (body, at) in bodies.items():
+        draw_edges(ax, body, camera, at, window, colors[key])
+    ax.set(xlim=window.extent[:2], ylim=window.extent[2:])
+    if len(bodies) > 1:
+        _add_legend(ax, {key: colors[key] for key in bodies})
     return ax
 
 
-@stage
-def _on_canvas(view: Xray, step: Any, canvas: int) -> tuple[Float[Array, "2 side side"], Camera]:
-    """The masked X-ray and its mask in pixels of this size, and their camera."""
-    planes = jnp.stack([view.image * view.mask, view.mask.astype(jnp.float32)])
-    window = (step - 1) / 2, step, (canvas, canvas)
-    return resample(planes, *window), view.require_camera().window(*window)
+def _bodies(
+    volume: Volume | Prepared | Several, pose: _Poses, labels: LabelChoice | None
+) -> dict[Any, tuple[VolumePyramid, Any]]:
+    """Each body that is drawn, with its pose or result."""
+    is_one = isinstance(volume, Volume | Prepared)
+    if is_one and not isinstance(pose, Mapping):
+        return {None: (prepare(volume, labels).pyramid, pose)}
+    if labels is not None:
+        raise ValueError("labels chooses a part of one volume at one pose; give only a dict")
+    bodies: Bodies = prepare_bodies(volume, list(pose) if is_one else None)  # pyright: ignore
+    poses = pose if isinstance(pose, Mapping) else dict.fromkeys(bodies.keys, pose)
+    if strangers := [key for key in poses if key not in bodies.keys]:
+        raise ValueError(f"the poses name {strangers}, but the bodies are {list(bodies.keys)}")
+    return {
+        key: (by_kind(bodies.parts, bodies.is_mesh, np.int32(index), lambda body: body), poses[key])
+        for index, key in enumerate(bodies.keys)
+        if key in poses
+    }
 
 
-@stage
-def _detail(planes: Float[Array, "2 r c"], sigma: Float[ArrayLike, ""]) -> Float[Array, "2 r c"]:
-    """The X-ray with most of its broad shading taken off, so that bones stand out, and its mask."""
-    sharp, broad = (p[0] / jnp.maximum(p[1], 1e-6) for p in (planes, blur(planes, sigma)))
-    return jnp.stack([sharp - 0.9 * broad, planes[1]])
+def _add_legend(ax: Any, colors: Mapping[Any, str]) -> None:
+    from matplotlib.lines import Line2D
 
-
-@stage
-def _slopes(volume: VolumePyramid, camera: Camera, pose: Pose) -> Float[Array, "3 r c"]:
-    """The DRR's slopes down and to the right, and the local mean of the gradient's size."""
-    grid = volume.grid_for(camera.pixel_size(pose.apply(volume.outline.corners.mean(0))))
-    down, right = jnp.gradient(blur(project(grid, camera, pose, whole_slices=True), 1.0))
-    return jnp.stack([down, right, blur(jnp.hypot(down, right), 6.0)])
-
-
-def _compressed(detail: Float[np.ndarray, "r c"], mask: Bool[np.ndarray, "r c"]) -> Xray:
-    low, middle, high = np.percentile(detail[mask], (10, 50, 90))
-    return Xray(
-        np.tanh((detail - middle) / max(high - low, 0.05 * np.ptp(detail), 1e-30)), mask=mask
-    )
-
-
-def _edges(
-    down: Float[np.ndarray, "r c"], right: Float[np.ndarray, "r c"], usual: Float[np.ndarray, "r c"]
-) -> Float[np.ndarray, "r c"]:
-    """From 0 to 1: the ridges of the gradient's size, where it stands out from the `usual` one."""
-    size = np.hypot(down, right)
-    rows, columns = np.indices(size.shape)
-    step = [np.rint(part / np.maximum(size, 1e-30)).astype(int) for part in (down, right)]
-    padded = np.pad(size, 1, mode="edge")
-    ahead, behind = (padded[1 + rows + s * step[0], 1 + columns + s * step[1]] for s in (1, -1))
-    # A body's smooth slope is large but even; taking off the local level leaves the bones.
-    relief = np.where((size >= ahead) & (size > behind), size - 1.25 * usual, 0)
-    if not (relief > 0).any():
-        return np.zeros(size.shape)
-    return np.clip(2 * relief / np.percentile(relief[relief > 0], 60) - 0.2, 0, 1)
+    lines = [Line2D([], [], color=color) for color in colors.values()]
+    style = {"facecolor": "black", "labelcolor": "white", "fontsize": "small", "handlelength": 1}
+    for text in ax.legend(lines, list(map(str, colors)), loc="lower left", **style).get_texts():
+        text.set_parse_math(False)

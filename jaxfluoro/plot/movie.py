@@ -38,7 +38,8 @@ def animation(volume: Volume | Prepared, view: Xray, result: Result) -> Any:
 
     def draw(frame: tuple[Pose, str]) -> list[Any]:
         ax.clear()
-        return list(overlay(ready, view, frame[0], ax=ax, title=frame[1]).images)
+        # A zoom would follow the volume, and hide its motion.
+        return list(overlay(ready, view, frame[0], ax=ax, title=frame[1], zoom=False).images)
 
     return animate(figure, draw, frames)
 

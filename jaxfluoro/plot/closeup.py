@@ -83,7 +83,7 @@ def enhanced(view: Xray, window: Window, box: Window) -> Xray:
     detail, is_seen = sharp - 0.9 * broad, planes[1] >= 0.5 * planes[1].max()
 
     ends = np.array([box.corner, np.add(box.corner, box.shape)]) * shape // mask.shape
-    inside = tuple(map(slice, *ends))
+    inside = tuple(slice(start, stop) for start, stop in ends.T)
     values = detail[inside][is_seen[inside]] if is_seen[inside].any() else detail[is_seen]
     low, middle, high = np.percentile(values, (5, 50, 95))
     spread = max(0.8 * (high - low), 0.05 * np.ptp(values), 1e-30)

@@ -7,24 +7,24 @@ import argparse
 import sys
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
-from .. import io
-from ..geometry.pose import Pose
-from ..geometry.volume import Volume
 from ..io.poses import camera_to_json
 from ..registration.result import Result
 from .outputs import check_outputs as check_outputs
 from .outputs import check_suffix as check_suffix
+from .starts import add_pose as add_pose
+from .starts import pose_from as pose_from
 from .views import add_camera as add_camera
 from .views import add_xrays as add_xrays
 from .views import camera_from as camera_from
 from .views import runs_from as runs_from
 from .views import with_limits as with_limits
 from .views import xrays_from as xrays_from
+from .volumes import add_volume as add_volume
+from .volumes import volume_from as volume_from
 
 #: The formats that a figure can be written in.
 FIGURE_SUFFIXES = (".png", ".jpg", ".pdf", ".svg")
@@ -78,66 +78,6 @@ def say(kind: str, message: object) -> None:
     """Print one line on standard error. Text from a file cannot steer the terminal."""
     line = "".join(c if c.isprintable() else "?" for c in " ".join(str(message).split()))
     print(f"jaxfluoro: {kind}: {line}", file=sys.stderr)
-
-
-def add_volume(parser: argparse.ArgumentParser, labeled: bool = True) -> None:
-    """Add the positional VOLUME and its options. A command with `--labels` is `labeled`."""
-    parser.add_argument(
-        "volume", type=Path, help="a CT: DICOM folder, NIfTI, NRRD, MetaImage, TIFF"
-    )
-    add = parser.add_argument_group("reading the volume").add_argument
-    add("--unit", help="hu, hu+1024 or attenuation (default: told from the file)")
-    add("--series", help="the series' number or UID, or a hyperstack's time point or channel")
-    add(
-        "--voxel-size",
-        type=float,
-        nargs=3,
-        metavar=("X", "Y", "Z"),
-        help="mm, if the file lacks it",
-    )
-    add("--form", choices=("sform", "qform"), help="for a NIfTI whose two forms disagree")
-    about = "a label map, on any grid, for --labels" if labeled else argparse.SUPPRESS
-    add("--label-map", type=Path, metavar="FILE", help=about)
-    about = "the names to keep of a layered .seg.nrrd; later ones cover earlier ones"
-    add("--segments", nargs="+", metavar="NAME", help=about if labeled else argparse.SUPPRESS)
-
-
-def volume_from(arguments: argparse.Namespace) -> Volume:
-    """The volume of `add_volume`."""
-    if arguments.label_map is not None and not getattr(arguments, "labels", None):
-        if "labels" in arguments:
-            raise ValueError("--label-map is used only for --labels; choose some, or leave it out")
-        raise ValueError("this command uses the whole volume, so it takes no --label-map")
-    labels = arguments.label_map
-    if arguments.segments is not None:
-        if labels is None:
-            raise ValueError("--segments chooses among those of --label-map; give one")
-        labels = io.read_labels(labels, segments=arguments.segments)
-    return io.read_volume(
-        arguments.volume,
-        unit=arguments.unit,
-        series=arguments.series,
-        spacing=arguments.voxel_size,
-        form=arguments.form,
-        labels=labels,
-    )
-
-
-def add_pose(parser: argparse.ArgumentParser, purpose: str, flag: str = "--pose") -> None:
-    """Add an option for a pose file; `purpose` opens its help."""
-    parser.add_argument(
-        flag, type=Path, metavar="FILE", help=f"{purpose}: JSON, ITK transform or 4x4 matrix"
-    )
-    about = f"take {flag} even from a registration that was not ok"
-    parser.add_argument("--allow-failed", action="store_true", help=about)
-
-
-def pose_from(arguments: argparse.Namespace, name: str = "pose") -> Pose | None:
-    """The pose of `add_pose`, if one was given."""
-    path = getattr(arguments, name)
-    if path is None and arguments.allow_failed:
-        raise ValueError(f"--allow-failed is about the file of --{name}; give one")
-    return None if path is None else io.read_pose(path, allow_failed=arguments.allow_failed)
 
 
 def notes_of(result: Result) -> dict[str, Any]:

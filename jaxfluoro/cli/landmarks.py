@@ -1,10 +1,13 @@
 """The options for landmarks."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from .. import io
 from ..geometry.landmarks import Landmarks
+from .named import by_key
 
 
 def add_landmarks(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +49,31 @@ def landmarks_from(arguments: argparse.Namespace) -> Landmarks | None:
             "with 'none' for one without clicks"
         )
     return io.read_landmarks(points, clicks, arguments.xrays)
+
+
+def add_body_landmarks(group: Any) -> None:
+    """Add `--body-landmarks`."""
+    group.add_argument(
+        "--body-landmarks",
+        type=Path,
+        nargs="+",
+        action="append",
+        metavar=("NAME", "FILE"),
+        help="one body's name or label, its --landmarks, and its --clicks for each X-ray",
+    )
+
+
+def body_landmarks_from(arguments: argparse.Namespace, keys: Sequence[Any]) -> Any:
+    """The landmarks of `add_body_landmarks` by key, if there are any."""
+    given = {str(name): files for name, *files in arguments.body_landmarks or ()}
+    if len(given) < len(arguments.body_landmarks or ()) or not all(given.values()):
+        raise ValueError("give --body-landmarks once for a body: its name, and then its files")
+    found = {}
+    for key, (points, *clicks) in by_key("--body-landmarks", given, keys).items():
+        clicks = [_file_or_none(str(path)) for path in clicks]
+        own = argparse.Namespace(landmarks=points, clicks=clicks, xrays=arguments.xrays)
+        found[key] = landmarks_from(own)
+    return found or None
 
 
 def _file_or_none(text: str) -> Path | None:

@@ -11,12 +11,7 @@ def check_outputs(arguments: argparse.Namespace, *names: str) -> None:
 
     Every other path among the arguments is an input, with all the files that it stands for.
     """
-    paths = [
-        (name, path)
-        for name, value in vars(arguments).items()
-        for path in (value if isinstance(value, list) else [value])
-        if isinstance(path, Path)
-    ]
+    paths = [(name, path) for name, value in vars(arguments).items() for path in _paths_in(value)]
     for index, (name, path) in enumerate(paths):
         if name not in names:
             continue
@@ -35,3 +30,10 @@ def check_suffix(path: Path | None, *suffixes: str) -> None:
     """Refuse an output in a format that cannot be written."""
     if path is not None and not path.name.lower().endswith(suffixes):
         raise ValueError(f"{path}: the name must end in {' or '.join(suffixes)}")
+
+
+def _paths_in(value: object) -> list[Path]:
+    if isinstance(value, dict | list):
+        parts = value.values() if isinstance(value, dict) else value
+        return [path for part in parts for path in _paths_in(part)]
+    return [value] if isinstance(value, Path) else []

@@ -25,6 +25,7 @@ from . import common
 from .landmarks import add_landmarks, landmarks_from
 from .method import add_method, method_from
 from .plans import add_plan, draw_plan, notes_on, plan_from
+from .progress import showing_searches
 from .views import reading_from
 
 # The header's angles are right to within how the patient lies, but the table may be anywhere.
@@ -80,7 +81,8 @@ def run(arguments: argparse.Namespace) -> int:
         ready = prepare(whole, arguments.labels)
         # An overlay that is thrown away gets its programs ready beside the registration.
         pool.submit(contextvars.copy_context().run, _draw, ready, xrays, Pose.identity(), True)
-        result = _register(arguments, whole, ready, xrays, start, landmarks)
+        with showing_searches():
+            result = _register(arguments, whole, ready, xrays, start, landmarks)
 
     io.write_pose(
         arguments.output, result.pose, **common.notes_of(result), **notes_on(plan, result)
@@ -137,6 +139,7 @@ def _register(
     is_guessed = not has_start and "camera" not in reading_from(arguments)[0]
     if is_guessed:
         start = _header_start(arguments, ready, xrays[0])
+        is_guessed = start is not None
     if not (has_start or is_guessed) and (arguments.no_search or arguments.search):
         raise ValueError("--search and --no-search are about a start; give --pose or --landmarks")
     if arguments.no_search or arguments.search:
@@ -151,13 +154,18 @@ def _register(
     return anywhere if anywhere.ok else result
 
 
-def _header_start(arguments: argparse.Namespace, ready: Prepared, xray: Xray) -> Pose:
-    """The volume unturned, with its center, or the target, where the header has the patient."""
+def _header_start(arguments: argparse.Namespace, ready: Prepared, xray: Xray) -> Pose | None:
+    """The volume unturned, with its center, or the target, where the header has the patient.
+
+    A mesh may lie any way round, so it has no such start.
+    """
     options = reading_from(arguments)[0]
     given = {name: options[name] for name in Given._fields if name in options}
     world = world_of(arguments.xrays[0], **given)
     if world == "volume":
         return Pose.identity()
+    if ready.depths is not None:
+        return None
     corners = np.asarray(ready.corners)
     center = np.array(arguments.target or corners.mean(0))
     place = np.array(given.get("isocenter", (0.0, 0.0, 0.0)))

@@ -1,99 +1,116 @@
-"""`jaxfluoro track` and `jaxfluoro bodies`: the commands that find several poses."""
+"""`jaxfluoro track`."""
 
 import argparse
-import json
-from collections.abc import Iterator, Mapping
+import contextvars
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
-
-from .. import io
 from ..batch.chunks import progress_bar
+from ..geometry.xray import Xray
+from ..io.run import Run
 from ..projection.prepared import prepare
-from ..registration.bodies import register_bodies
-from ..registration.result import Result
+from ..registration.multibody.assembly import prepare_bodies
 from ..registration.tracking import track
-from . import common
-from .method import add_method, method_from
+from . import common, motion, several, trial
+from .method import add_method
+from .named import refuse
+from .progress import showing_searches
+from .starts import starts_from
+from .views import frames_from
+from .volumes import volumes_from
 
 
 def add_commands(subparsers: Any) -> None:
-    """Add `track` and `bodies`."""
-    parser = _add(
-        subparsers, "track", "follow a volume through runs of frames, a file for each view", _track
+    """Add `track`."""
+    about = (
+        "follow one or more bodies through a run of frames for each view, or through an Autoscoper "
+        "trial (.cfg) in place of the volume and the X-rays"
     )
-    parser.add_argument("--labels", type=int, nargs="+", help="track only these labels")
-    parser.add_argument("--no-search", action="store_true", help="do not search when lost")
+    parser = common.add_command(subparsers, "track", about, run)
+    several.add_bodies(parser, "--bodies")
+    add = parser.add_argument
+    about = ".json, .tra or .jts; may be given several times (default: poses.json)"
+    add("-o", "--output", type=Path, action="append", help=about)
+    add("--labels", type=int, nargs="+", help="track only these labels, as one rigid part")
+    add("--no-search", action="store_true", help="do not search when lost")
+    motion.add_motion(parser)
     add_method(parser, paths=False)
-    parser = _add(
-        subparsers, "bodies", "find a pose for each of several labels of --label-map", _bodies
-    )
-    parser.add_argument("--labels", type=int, nargs="+", required=True, help="the bodies")
-    parser.add_argument("--no-search", action="store_true", help="only refine each body")
 
 
-def _add(subparsers: Any, name: str, about: str, run: Any) -> argparse.ArgumentParser:
-    parser = common.add_command(subparsers, name, about, run)
-    common.add_volume(parser)
-    common.add_xrays(parser, refines=True)
-    common.add_pose(parser, "the start (default: anywhere)")
-    parser.add_argument(
-        "-o", "--output", type=Path, default=Path("poses.json"), help="default: poses.json"
-    )
-    return parser
-
-
-def _track(arguments: argparse.Namespace) -> int:
-    _check_output(arguments)
-    runs = common.runs_from(arguments)
+def run(arguments: argparse.Namespace) -> int:
+    """Track and write. The exit status is 1 if any pose cannot be trusted."""
+    study = trial.trial_from(arguments) if trial.is_trial(arguments.volume) else None
+    if study is None:
+        several.sort_positionals(arguments)
+        arguments.output = arguments.output or [Path("poses.json")]
+    keys: list[Any] = list(study.volumes if study else arguments.body or arguments.bodies or [None])
+    is_one = keys == [None]
+    if is_one:
+        refuse(arguments, ("start", "joints"), "{} is for several bodies; give --bodies or --body")
+    else:
+        refuse(arguments, ["labels"], "{} chooses one rigid part, so it cannot go with --bodies")
+    folder, files = _outputs(arguments, keys)
+    joints = motion.joint_options(arguments, keys)
+    options = several.options_from(arguments, not is_one)
+    if study is None:
+        runs = common.runs_from(arguments)
+    else:
+        runs = [run.choose(frames_from(arguments)) for run in study.runs]
     if len({len(run) for run in runs}) > 1:
         raise ValueError(f"the runs differ in length: {[len(run) for run in runs]} frames")
-    ready = prepare(common.volume_from(arguments))
-    options = method_from(arguments, ready, []) | _search(arguments) | {"labels": arguments.labels}
-    start, numbers = common.pose_from(arguments), arguments.frame or range(len(runs[0]))
-    with progress_bar(len(numbers), len(numbers) > 1) as bar:
+    starts = common.pose_from(arguments) if is_one else starts_from(arguments, keys)
+    if is_one:
+        bodies, options["labels"] = prepare(common.volume_from(arguments)), arguments.labels
+    elif arguments.bodies:
+        bodies = prepare_bodies(common.volume_from(arguments), keys)
+    else:
+        bodies = study.volumes if study else volumes_from(arguments, arguments.body)
+    with progress_bar(len(runs[0]), len(runs[0]) > 1) as bar, showing_searches() as clear:
 
-        def frames() -> Iterator[Any]:
-            for frame in zip(*runs, strict=True):
-                yield common.with_limits(arguments, frame)
+        def frames() -> Iterator[list[Xray]]:
+            for instant in _read_ahead(runs):
+                yield common.with_limits(arguments, instant)
+                clear()
                 bar.update()
 
-        results = track(ready, frames(), start, **options)
-    return _write(
-        arguments.output, "frame", dict(zip(numbers, jax.device_get(results), strict=True))
-    )
+        results = track(bodies, frames(), starts, **options)
+
+    if folder is not None:
+        folder.mkdir()
+    entries = motion.write_runs(arguments, {None: results} if is_one else results, files, joints)
+    advice = several.advice_on_starts(keys, starts)
+    if study is not None:
+        advice = {name: trial.advice_on(arguments, name) for name in advice}
+    written = [*files, *filter(None, (arguments.kinematics, arguments.plot))]
+    return several.report(entries, "frames" if is_one else "poses", written, advice)
 
 
-def _bodies(arguments: argparse.Namespace) -> int:
-    _check_output(arguments)
-    volume, xrays = common.volume_from(arguments), common.xrays_from(arguments)
-    start = common.pose_from(arguments)
-    results = register_bodies(volume, xrays, start, labels=arguments.labels, **_search(arguments))
-    return _write(arguments.output, "label", results)
-
-
-def _search(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {"search": None} if arguments.no_search else {}
-
-
-def _check_output(arguments: argparse.Namespace) -> None:
-    common.check_outputs(arguments, "output")
-    common.check_suffix(arguments.output, ".json")
-
-
-def _write(path: Path, kind: str, results: Mapping[int, Result]) -> int:
-    """Write a JSON list of the poses. The exit status is 1 if any cannot be trusted."""
-    rows = [
-        {kind: number, "world_from_volume": np.asarray(result.pose.matrix, float).tolist()}
-        | common.notes_of(result)
-        for number, result in results.items()
+def _outputs(
+    arguments: argparse.Namespace, keys: Sequence[Any]
+) -> tuple[Path | None, dict[Path, Sequence[Any]]]:
+    """A folder to make, if any, and the bodies in each file of poses."""
+    files = [
+        item for path in arguments.output or () for item in motion.files_of(path, keys).items()
     ]
-    with io.replacing(path) as scratch:
-        scratch.write_text(json.dumps(rows, indent=1) + "\n")
-    failed = [row for row in rows if not row["ok"]]
-    print(f"{len(rows) - len(failed)} of {len(rows)} {kind}s are ok. Wrote {path}")
-    if failed:
-        common.say("error", f"{kind} {failed[0][kind]}: {failed[0]['message']}")
-    return int(bool(failed))
+    arguments.output = [path for path, _ in files]
+    for path in arguments.output:
+        common.check_suffix(path, ".json", ".tra", ".jts")
+    common.check_outputs(arguments, "output", "kinematics", "plot")
+    return (None, dict(files)) if files else trial.default_outputs(arguments, keys)
+
+
+def _read_ahead(runs: Sequence[Run]) -> Iterator[list[Xray]]:
+    """Each instant's X-rays. The next are decoded in a thread while these are in use."""
+
+    def read(index: int) -> list[Xray]:
+        return [run[index] for run in runs]
+
+    with ThreadPoolExecutor(1) as pool:
+        instant = read(0)
+        for index in range(1, len(runs[0])):
+            following = pool.submit(contextvars.copy_context().run, read, index)
+            yield instant
+            instant = following.result()
+        yield instant

@@ -11,6 +11,7 @@ from ..geometry.camera import Camera
 from ..geometry.pose import Pose
 from ..geometry.volume import Volume
 from ..geometry.xray import Xray
+from ..io.calibrations import is_jointtrack
 from ..io.dicom_camera import differ_in
 from ..io.files import existing, naming
 from ..io.given import Given
@@ -30,9 +31,8 @@ def add_xrays(
 
     A command that `refines` cameras takes their limits too.
     """
-    parser.add_argument(
-        "xrays", type=Path, nargs=nargs, metavar="xray", help="DICOM, PNG, JPEG or TIFF"
-    )
+    about = "DICOM, PNG, JPEG or TIFF, or a folder of numbered frames"
+    parser.add_argument("xrays", type=Path, nargs=nargs, metavar="xray", help=about)
     about = (
         "Give each option once for all X-rays, or once for each, in their order. "
         f"In place of one value, '{_HEADER}' leaves that X-ray as its file has it."
@@ -46,7 +46,7 @@ def add_xrays(
 
         group.add_argument(flag, type=parse, action="append", **options)
 
-    about = "a camera file or an earlier registration's JSON, in place of the header's"
+    about = "a camera file, a MayaCam or JointTrack calibration, or a registration's JSON"
     add("--camera", type=Path, metavar="FILE", help=about)
     parser.set_defaults(within=None)
     if refines:
@@ -83,7 +83,13 @@ def xrays_from(arguments: argparse.Namespace) -> list[Xray]:
     for path, options, frame in zip(
         arguments.xrays, reading_from(arguments), _for_each(arguments, "frame"), strict=True
     ):
-        xrays.append(io.read_xray(path, frame=None if frame == _HEADER else frame, **options))
+        frame = None if frame == _HEADER else frame
+        if not path.expanduser().is_dir():
+            xrays.append(io.read_xray(path, frame=frame, **options))
+        elif frame is None:
+            raise ValueError(f"{path}: this is a folder; give one file, or choose one with --frame")
+        else:
+            xrays.append(io.open_run(path, frames=[frame], **options)[0])
         if xrays[-1].camera is None and set(options) & set(Given._fields):
             raise ValueError(f"{path}: the X-ray has no camera: {xrays[-1].missing}")
     return with_limits(arguments, xrays)
@@ -103,12 +109,18 @@ def with_limits(arguments: argparse.Namespace, xrays: Sequence[Xray]) -> list[Xr
 
 def runs_from(arguments: argparse.Namespace) -> list[Run]:
     """All frames of each file of `add_xrays`, or those of `--frame`, decoded when indexed."""
-    if _HEADER in (arguments.frame or []):
-        raise ValueError("here --frame lists the frames of every run, so it takes only numbers")
+    frames = frames_from(arguments)
     return [
-        io.open_run(path, frames=arguments.frame, **options)
+        io.open_run(path, frames=frames, **options)
         for path, options in zip(arguments.xrays, reading_from(arguments), strict=True)
     ]
+
+
+def frames_from(arguments: argparse.Namespace) -> list[int] | None:
+    """The frames of every run that `--frame` lists, or None for all."""
+    if _HEADER in (arguments.frame or []):
+        raise ValueError("here --frame lists the frames of every run, so it takes only numbers")
+    return arguments.frame
 
 
 def reading_from(arguments: argparse.Namespace) -> list[dict[str, Any]]:
@@ -124,8 +136,9 @@ def reading_from(arguments: argparse.Namespace) -> list[dict[str, Any]]:
         if len(reading) > 1 and name in reading[0] and len(getattr(arguments, name)) == 1:
             _check_shared_angle(arguments.xrays, name)
     for view, options in enumerate(reading):
-        if "camera" in options and options["camera"].suffix.lower() in CAMERAS_SUFFIXES:
-            options["camera"] = _stored_camera(arguments, options["camera"], view)
+        path = options.get("camera")
+        if path and (path.suffix.lower() in CAMERAS_SUFFIXES or is_jointtrack(existing(path))):
+            options["camera"] = _stored_camera(arguments, path, view)
     return reading
 
 
@@ -153,17 +166,21 @@ def camera_from(arguments: argparse.Namespace, volume: Volume, pose: Pose | None
 
 
 def _stored_camera(arguments: argparse.Namespace, path: Path, view: int) -> Camera:
-    """A file's one camera or, of a registration's several, that in this X-ray's place."""
+    """A file's one camera or, of its several, that in this X-ray's place."""
+    shape, advice = None, ", or write each camera with jaxfluoro register --write-camera"
+    if is_jointtrack(path):
+        shape, advice = io.open_run(arguments.xrays[view], mask_frame=None)[0].image.shape, ""
     frames = set(arguments.frame or ()) - {_HEADER}
     cameras = io.read_cameras(
         path,
+        shape,
         frame=frames.pop() if len(frames) == 1 else None,
         allow_failed=getattr(arguments, "allow_failed", False),
     )
     if len(cameras) not in (1, len(arguments.xrays)):
         raise ValueError(
             f"{path} holds {len(cameras)} cameras for {len(arguments.xrays)} X-rays; give the same "
-            "X-rays in their order, or write each camera with jaxfluoro register --write-camera"
+            f"X-rays in their order{advice}"
         )
     return cameras[view % len(cameras)]
 

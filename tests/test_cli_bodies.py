@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import tifffile
@@ -34,16 +35,19 @@ def pose(body, frame):
 
 
 def result(matrix, is_ok, xrays):
-    poses, zero, eye = jf.Pose(matrix[None]), np.array(0, np.int32), np.eye(6, dtype=np.float32)
+    def array(values, dtype="f4"):
+        return jnp.asarray(np.array(values, dtype))
+
+    poses = jf.Pose(array([matrix]))
     return jf.Result(
-        pose=jf.Pose(matrix),
-        status=np.array(0 if is_ok else 1, np.int32),
-        score=np.array(0.9, np.float32),
-        covariance=eye / 1e4,
-        center=matrix[:3, 3],
-        history=History(poses, np.zeros(1, np.float32), zero[None], zero),
+        pose=jf.Pose(array(matrix)),
+        status=array(0 if is_ok else 1, "i4"),
+        score=array(0.9),
+        covariance=array(np.eye(6) / 1e4),
+        center=array(matrix[:3, 3]),
+        history=History(poses, array([0]), array([0], "i4"), array(0, "i4")),
         alternatives=poses,
-        alternative_scores=np.zeros(1, np.float32),
+        alternative_scores=array([0]),
         cameras=tuple(xray.camera for xray in xrays),
     )
 
@@ -66,7 +70,7 @@ class Solvers:
 
         def run(n):
             each = [result(pose(n, f), (n, f) not in self.lost, xrays) for f, xrays in frames]
-            return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+            return jax.tree.map(lambda *leaves: jnp.asarray(np.stack(leaves)), *each)
 
         if isinstance(volume, jf.Prepared):
             return run(1)
@@ -139,7 +143,8 @@ def test_bodies_takes_meshes_starts_and_landmarks_by_name(solvers, capsys):
 
 def test_bodies_writes_the_warp_and_its_json_starts_a_track(solvers, monkeypatch):
     moved = jf.Volume(np.full((3, 3, 3), 0.5), np.eye(4), "attenuation")
-    field = jf.DisplacementField(np.ones((3, 3, 3, 3), "f4"), pose(0, 0), jf.Pose(pose(0, 0)))
+    still = jf.Pose.identity()
+    field = jf.DisplacementField(jnp.asarray(np.ones((3, 3, 3, 3), "f4")), still.matrix, still)
     monkeypatch.setattr("jaxfluoro.cli.bodies.warp", lambda *_: moved)
     monkeypatch.setattr("jaxfluoro.cli.bodies.displacement_field", lambda *_: field)
     command = f"bodies {LABELS} a/011.png --camera a.txt --labels 27 28 --joints 0"

@@ -9,6 +9,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .. import io, plot
@@ -77,12 +78,14 @@ def write_runs(
     places = np.array(followed) % len(times)
     runs = {key: _in_place(run, places, len(times)) for key, run in results.items()}
     if arguments.smooth:
-        if short := [key for key, run in runs.items() if run.ok.sum() < LEAST_FRAMES]:
+        if short := [key for key, run in runs.items() if np.asarray(run.ok).sum() < LEAST_FRAMES]:
             what = ", ".join(str(key) for key in short if key is not None) or "the run"
             common.say("warning", f"smoothing takes {LEAST_FRAMES} ok frames, so it skips {what}")
-        runs = jax.device_get(smooth(runs, times=times))
+        runs = smooth(runs, times=times)
     entries: list[several.Entry] = [
-        (run[frame], key, frame) for frame in dict.fromkeys(followed) for key, run in runs.items()
+        (_at(run, frame), key, frame)
+        for frame in dict.fromkeys(followed)
+        for key, run in runs.items()
     ]
     for path, keys in files.items():
         poses = [_trusted(runs[key]) for key in keys]
@@ -108,13 +111,19 @@ def _in_place(run: Result, places: np.ndarray, count: int) -> Result:
     """A result for each of the file's frames, in their order. Skipped ones are not ok."""
     sources = np.full(count, -1)
     sources[places] = np.arange(len(places))
-    whole = jax.device_get(run)[sources]
+    whole = _at(run, sources)
     status = np.where(sources < 0, np.int32(Status.BLANK), whole.status)
-    return eqx.tree_at(lambda result: result.status, whole, status)
+    return eqx.tree_at(lambda result: result.status, whole, jnp.asarray(status))
+
+
+def _at[Tree](tree: Tree, index: int | np.ndarray) -> Tree:
+    """Some frames. They are taken in NumPy, since JAX would compile for each field."""
+    return jax.device_put(take(jax.device_get(tree), index))
 
 
 def _trusted(run: Result) -> Pose:
-    return Pose(np.where(np.asarray(run.ok)[:, None, None], run.pose.matrix, np.nan))  # pyright: ignore[reportArgumentType]
+    matrices = np.where(np.asarray(run.ok)[:, None, None], run.pose.matrix, np.nan)
+    return Pose(jnp.asarray(matrices))
 
 
 def _drawn(motions: Mapping[Any, Any], places: np.ndarray, seconds: np.ndarray | None) -> Any:
@@ -122,7 +131,7 @@ def _drawn(motions: Mapping[Any, Any], places: np.ndarray, seconds: np.ndarray |
     figure, axes = panels(2 * len(motions), 3, inches=3.2)
     for ((parent, child), motion), six in zip(motions.items(), axes.reshape(-1, 2, 3), strict=True):
         times = places if seconds is None else seconds[places]
-        plot.kinematics(take(jax.device_get(motion), places), times=times, ax=six)
+        plot.kinematics(_at(motion, places), times=times, ax=six)
         six[0, 1].set_title(f"{child} against {parent}", parse_math=False)
         for ax in six.flat if seconds is None else ():
             ax.locator_params("x", integer=True)

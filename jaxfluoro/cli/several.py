@@ -93,7 +93,8 @@ def report(
         for index, (result, frame) in enumerate(own):
             if not result.ok:
                 name = f"label {body}" if isinstance(body, int) else body
-                place = ", ".join(filter(None, [name, frame is not None and f"frame {frame}"]))
+                when = None if frame is None else f"frame {frame}"
+                place = ", ".join(filter(None, (name, when)))
                 words = result.message
                 if index == 0 and body in advice:
                     words = f"{words.partition('. ')[0]}. {advice[body]}"

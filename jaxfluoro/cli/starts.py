@@ -61,6 +61,7 @@ def tracked_rows(track: Pose) -> np.ndarray:
 
 def _read(arguments: argparse.Namespace, path: Path, key: Any, keys: Sequence[Any]) -> Pose:
     """One body's pose. Of a run's, it is that nearest to the command's first frame."""
+    poses: dict[Any, np.ndarray]
     if path.suffix.lower() in TRACK_SUFFIXES:
         track = track_of(path, key, keys)
         matrices = np.asarray(track.matrix)

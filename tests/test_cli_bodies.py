@@ -16,7 +16,7 @@ from PIL import Image
 
 import jaxfluoro as jf
 from jaxfluoro import stages
-from jaxfluoro.cli import build_parser, common, main
+from jaxfluoro.cli import build_parser, common, main, programs
 from jaxfluoro.io.run import Run
 from jaxfluoro.registration.result import History
 
@@ -226,6 +226,15 @@ def test_later_frames_are_decoded_in_a_thread(monkeypatch):
     )
     assert run("track ct.nii a --camera a.txt") == 0
     assert [thread is threading.main_thread() for thread in threads] == [True] + [False] * 5
+
+
+def test_a_kept_program_is_loaded_once_though_it_takes_its_own_output(tmp_path):
+    program = jax.jit(lambda arrays, _: arrays[0] + 1, static_argnums=1)
+    for _ in range(2):
+        loaded, value = {}, np.zeros(3, np.float32)
+        for _ in range(4):
+            value = programs._run(tmp_path / "stages", loaded, program, [value], None)
+        assert len(loaded) == 1 and value.tolist() == [4, 4, 4]
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

@@ -50,7 +50,9 @@ def _run(
     folder: Path, loaded: dict[Hashable, Any], program: Any, arrays: list[Any], settings: Hashable
 ) -> Any:
     kinds = tuple(None if array is None else jax.typeof(array) for array in arrays)
-    if (key := (program, settings, kinds)) not in loaded:
+    # Each loaded program's outputs have an unpickled layout, which makes their types unequal.
+    plain = tuple((k.shape, k.dtype, k.weak_type) if k is not None else k for k in kinds)
+    if (key := (program, settings, plain)) not in loaded:
         about = repr([program.__name__, settings, kinds, _environment()])
         name = hashlib.sha256(re.sub(" at 0x[0-9a-f]+", "", about).encode()).hexdigest()
         loaded[key] = _kept(folder / name, lambda: _compiled(program, arrays, settings))

@@ -28,7 +28,7 @@ def row(name: str, kind: str) -> Row:
     """The scores of one set."""
     (ct, data), frame = cases.bent(name), rtk_frame()
     cameras = [jf.Camera.from_matrix(matrix, (384, 384)) for matrix in data["projections"]]
-    errors, ok, times, wins = [], [], [], []
+    errors, predicted, ok, times, wins = [], [], [], [], []
     for number, (images, truths) in enumerate(zip(data["images"], data["truth"], strict=True)):
         if kind == "screws":
             images, _ = with_instruments(
@@ -48,6 +48,7 @@ def row(name: str, kind: str) -> Row:
         results = [results[label] for label in data["labels"]]
         times.append(took / frame)
         for result, points, place in zip(results, data["points"], places, strict=True):
+            predicted.append(result.target_error(points).mean())
             ok.append(bool(result.ok))
             if kind == "rough":
                 errors.append(cases.triangulated_error(result, cameras, points, place))
@@ -59,6 +60,7 @@ def row(name: str, kind: str) -> Row:
             warped = (jf.warp(ct, dict(zip(data["labels"], one, strict=True))) for one in both)
             wins.append([_loss(volume, xrays) < rigid for volume in warped])
     right, ok = np.array(errors) < 2, np.array(ok)
+    holds = np.array(errors) < 3 * np.array(predicted)
     wins = np.sum(wins, axis=0).tolist() if wins else ["", ""]
     return {
         "set": f"{name}, {kind}",
@@ -66,6 +68,7 @@ def row(name: str, kind: str) -> Row:
         "right": int(right.sum()),
         "right and ok": int((right & ok).sum()),
         "ok but wrong": int((ok & ~right).sum()),
+        "ok, and within 3 times the predicted": int((ok & holds).sum()),
         "median (mm)": float(np.median(errors)),
         "median RTK frames": float(np.median(times)),
         "warp wins, of 10": wins[0],

@@ -147,7 +147,7 @@ def wrist_bones() -> WristBones:
 def knee() -> Knee:
     """Real, calibrated biplane fluoroscopy of a knee replacement as it bends, with its meshes.
 
-    It is every third frame of the first half of `Subject0`, an example study of JointTrack Machine
+    It is every sixth frame number, up to 258, of `Subject0`, an example study of JointTrack Machine
     Learning (the repository is BSD-3-Clause). The download is about 100 MB.
     """
     runs = []

@@ -1,12 +1,14 @@
 """Several bodies, on simulated X-rays of the lumbar phantom with bones moved."""
 
 import functools
+import json
 
 import numpy as np
 import pytest
 from scenes import TRUTH, camera, off, spine
 
 import jaxfluoro as jf
+from jaxfluoro.cli import main
 from jaxfluoro.projection.prepared import halved
 from jaxfluoro.registration.multibody.cutting import cut_out, without
 
@@ -106,6 +108,23 @@ def test_separate_volumes_are_tracked_through_a_jump():
     for name, label in (("upper", 2), ("lower", 4)):
         for result, poses in zip(results[name], run, strict=True):
             assert result.ok and error(result.pose, poses[label], label) < 1
+
+
+def test_the_command_line_places_bodies(tmp_path, monkeypatch, shared_programs):
+    monkeypatch.chdir(tmp_path)
+    ct = spine().volume
+    jf.io.write_volume("ct.nii", ct)
+    jf.io.write_volume("labels.nii", jf.Volume(ct.labels.values, ct.world_from_voxel))
+    for name, xray in zip(("a.tif", "b.tif"), xrays(BENT), strict=True):
+        jf.io.write_image(name, xray.image, xray.camera)
+    jf.io.write_pose("start.json", TRUTH)
+    command = "bodies ct.nii a.tif b.tif --unit attenuation --label-map labels.nii --labels 2 4"
+    assert main([*command.split(), "--pose", "start.json"]) == 0
+    rows = json.loads((tmp_path / "poses.json").read_text())
+    assert [row["label"] for row in rows] == [2, 4]
+    for row in rows:
+        found = jf.Pose.from_matrix(row["world_from_volume"])
+        assert error(found, BENT[row["label"]], row["label"]) < 0.6
 
 
 @pytest.mark.parametrize(

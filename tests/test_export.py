@@ -78,6 +78,12 @@ ENTRY_POINTS = {
     "slabs": differentiated(lambda ct, *view: jf.render(jf.build_slabs(ct, *view), *view)),
     "search": lambda ct, camera, pose: jf.register(ct, photograph(ct, camera, pose)),
     "track": lambda ct, camera, pose: jf.track(ct, [photograph(ct, camera, pose)], pose),
+    "bodies": lambda ct, camera, pose: jf.register_bodies(
+        {"a": jf.Volume(ct.values, ct.world_from_voxel, ct.unit, distances=ct.values)},
+        photograph(ct, camera, pose),
+        pose,
+        search=None,
+    ),
     "priors": with_prior,
     "segmentation": segmenting,
 }

@@ -1,4 +1,3 @@
-import json
 import re
 
 import equinox as eqx
@@ -7,7 +6,6 @@ import numpy as np
 from scenes import TARGETS, TRUTH, camera, mrpd, off, spine, xray
 
 import jaxfluoro as jf
-from jaxfluoro.cli import main
 
 FAR = off((18, -15, 17), (35, -30, 38))
 
@@ -100,23 +98,3 @@ def test_with_no_start_the_volume_is_found():
     view = xray(pose=turned)
     result = jf.register(spine(), view)
     assert result.ok and mrpd(result.pose, turned) < camera().pixel_size(TRUTH.shift) / 5
-
-
-def test_bodies_get_poses_of_their_own(tmp_path, monkeypatch, shared_programs):
-    volume = spine().volume
-    poses = {2: off((2, -3, 1), (3, 0, 2)), 4: off((-3, 2, 2), (-3, 1, -1))}
-    drr = jf.render(spine(), camera(), TRUTH) - jf.render(spine(), camera(), TRUTH, labels=[2, 4])
-    drr += sum(jf.render(spine(), camera(), pose, labels=label) for label, pose in poses.items())
-    monkeypatch.chdir(tmp_path)
-    jf.io.write_volume("ct.nii", volume)
-    jf.io.write_volume("labels.nii", jf.Volume(volume.labels.values, volume.world_from_voxel))
-    jf.io.write_image("view.tif", drr, camera())
-    jf.io.write_pose("start.json", TRUTH)
-    command = "bodies ct.nii view.tif --unit attenuation --label-map labels.nii --labels 2 4"
-    assert main([*command.split(), "--pose", "start.json", "--no-search"]) == 0
-    rows = json.loads((tmp_path / "poses.json").read_text())
-    assert [row["label"] for row in rows] == [2, 4]
-    for row in rows:
-        truth, targets = poses[row["label"]], jf.prepare(spine(), row["label"]).corners
-        found = jf.Pose.from_matrix(row["world_from_volume"])
-        assert jf.mrpd(found, truth, truth.apply(targets), camera()) < 1

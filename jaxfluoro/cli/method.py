@@ -34,7 +34,7 @@ def _adam() -> Optax:
 _SOLVERS = {"gauss-newton": GaussNewton, "hill-climbing": HillClimbing, "adam": _adam}
 
 
-def add_method(parser: argparse.ArgumentParser, paths: bool = True) -> None:
+def add_method(parser: argparse.ArgumentParser, paths: bool = True, parts: bool = True) -> None:
     """Add the options for what is compared, and how. `paths` objectives suit one instant."""
     add = parser.add_argument_group("the refinement").add_argument
     add("--target", type=float, nargs=3, metavar=("X", "Y", "Z"), help="the pivot, in the CT's LPS")
@@ -57,7 +57,7 @@ def add_method(parser: argparse.ArgumentParser, paths: bool = True) -> None:
 
 
 def method_from(
-    arguments: argparse.Namespace, ready: Prepared, xrays: list[Xray]
+    arguments: argparse.Namespace, ready: Prepared | None, xrays: list[Xray]
 ) -> dict[str, Any]:
     """The arguments of `register` or `track` that the options of `add_method` give."""
     name, files = arguments.objective, getattr(arguments, "signatures", None) or []
@@ -68,6 +68,7 @@ def method_from(
     if arguments.alpha is not None and arguments.prior is None:
         raise ValueError("--alpha is the weight of a prior; give one with --prior")
     if name in _PATHS:
+        assert ready is not None
         pairs = zip(files, xrays, strict=True)
         objective = _PATHS[name](
             ready, [segment(io.load(f, Signatures), xray) for f, xray in pairs]

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 
 from .. import io
-from ..geometry.volume import Volume
-from ..projection.prepared import prepare
 from ..registration.result import Result
 from . import common
 from .method import method_from
@@ -56,9 +54,7 @@ def sort_positionals(arguments: argparse.Namespace) -> None:
 
 def options_from(arguments: argparse.Namespace, are_several: bool) -> dict[str, Any]:
     """The keyword arguments of `register_bodies` or `track`."""
-    # Only the path objectives look at the volume, and these commands have none of them.
-    unused = prepare(Volume(np.ones((2, 2, 2)), np.eye(4), "attenuation"))
-    options = method_from(arguments, unused, [])
+    options = method_from(arguments, None, [])
     if are_several:
         refuse(arguments, ("target", "radius"), "{} chooses a part of one volume, not of several")
         del options["target"], options["radius"]

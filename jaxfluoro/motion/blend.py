@@ -22,7 +22,7 @@ _CELLS = 160
 _CUTOFF = 0.1
 # Weights fall with this power of the distance. A higher one is more local, and folds sooner.
 _POWER = 1.3
-# The rest of the tissue yields within this many mm of a bone, plus twice the bone's travel.
+# The rest of the tissue yields within this many mm of a bone, plus three times its travel.
 _YIELD = 50.0
 
 # For a plane of voxels: the CT's three indices, and the label.
@@ -116,7 +116,7 @@ def _blend(posture: Posture, voxels: list[Any]) -> tuple[Array, Array, Array]:
     second = jnp.where(numbers == first, np.inf, distances).argmin(0)
     clearance = distances.min()
     # The rest is one more body, which proposes no offset.
-    to_rest = jnp.maximum((_YIELD + 2 * travels - distances).max(0), 1e-4)
+    to_rest = jnp.maximum((_YIELD + 3 * travels - distances).max(0), 1e-4)
     distances = jnp.concatenate([distances, to_rest[None]])
     nearness = distances.min(0) / distances - _CUTOFF
     weights = jnp.where(nearness > 0, jnp.maximum(nearness, 1e-9) ** _POWER, 0)

@@ -21,6 +21,7 @@ class Candidates(NamedTuple):
         losses: The default objective's. It is 0 for a pose that was not refined.
         mirrored_loss: That of the best one's mirror image.
         began_in_view: Whether the cameras saw the volume at the search's start.
+        is_small: Whether the volume is a small body in the X-rays.
         confidence: The best one's, as `assess.confidence_of` gives it.
     """
 
@@ -28,6 +29,7 @@ class Candidates(NamedTuple):
     losses: Float[Array, "*batch n"]
     mirrored_loss: Float[Array, "*batch"]
     began_in_view: Bool[Array, "*batch"]
+    is_small: Bool[Array, "*batch"]
     confidence: Any = np.zeros((), np.float32)
 
 
@@ -36,7 +38,7 @@ def single_candidate(pose: Pose) -> Candidates:
     """The candidates where nothing was searched."""
     poses = Pose(jnp.broadcast_to(pose.matrix, (CANDIDATES, 4, 4)))
     losses = jnp.zeros(CANDIDATES, jnp.float32)
-    return Candidates(poses, losses, losses[0], jnp.ones((), bool))
+    return Candidates(poses, losses, losses[0], jnp.ones((), bool), jnp.zeros((), bool))
 
 
 @stage

@@ -27,6 +27,8 @@ LEAST_RIGID, FILLED, PLAIN = 0.68, 0.9, 20.0
 LEAST_BALANCE = 0.65
 #: A distinct pose with this share of the score makes the result ambiguous.
 RIVAL = 0.85
+#: A small body's near misses keep most of its edges, so in several views it takes this share.
+SMALL_RIVAL = 0.93
 #: A pose has not converged if another Gauss-Newton step would move the image by this many pixels.
 MOST_STEP = 0.7
 #: Views disagree if one alone would move the pose by this many of its standard deviations,

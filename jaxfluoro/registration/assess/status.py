@@ -49,8 +49,8 @@ def confidence_of(scene: Scene, found: Linearization, candidates: Candidates) ->
     """
     assert found.fit is not None
     match = match_of(scene.views, found.fit)
-    xp, (shares, mirrored) = library(match, candidates), _shares(candidates)
-    is_rivaled = (shares[1] > constants.RIVAL) | (mirrored > 1)
+    xp, mirrored = library(match, candidates), _shares(candidates)[1]
+    is_rivaled = _has_rival(scene, candidates) | (mirrored > 1)
     confidence = xp.where(is_rivaled, np.float32(0), _confidences(scene, match).min())
     return xp.where(xp.any(match.is_blank), np.float32(np.inf), confidence)
 
@@ -106,7 +106,7 @@ def assess(
         Status.MIRRORED: (mirrored > 1) & (confidences.min() * mirrored**3 > 1),
         Status.VIEWS_DISAGREE: is_torn,
         Status.POOR_MATCH: is_poor.any(),
-        Status.AMBIGUOUS: shares[1] > constants.RIVAL,
+        Status.AMBIGUOUS: _has_rival(scene, candidates),
         Status.NOT_CONVERGED: ~is_converged,
         Status.CLICKS_DISAGREE: misses_clicks,
         Status.PARTS_DISAGREE: _has_bent(match).any(),
@@ -193,6 +193,13 @@ def _has_bent(match: Any) -> Any:
     is_filled = (match.coverage > constants.FILLED) & (match.significance > constants.PLAIN)
     has_moved = (match.significance > constants.RICH) & (match.moved > constants.MOST_MOVED)
     return has_moved | (is_filled & (match.agreement < constants.LEAST_RIGID))
+
+
+def _has_rival(scene: Scene, candidates: Candidates) -> Any:
+    xp = library(candidates)
+    has_no_twin = xp.asarray(candidates.is_small) & (len(scene.views.image) > 1)
+    limit = xp.where(has_no_twin, np.float32(constants.SMALL_RIVAL), np.float32(constants.RIVAL))
+    return _shares(candidates)[0][1] > limit
 
 
 def _shares(candidates: Candidates) -> tuple[Any, Any]:

@@ -145,7 +145,8 @@ def _advance(
     best = distinct(take(entries, slice(1, None)), KEPT - 1, take(survey.frames, 0), region, APART)
     ranked = jax.tree.map(lambda one, rest: jnp.concatenate([one[:1], rest]), entries, best)
     mirrored = ranked.losses[0] * jnp.where(survey.is_small, _SMALL_MIRROR, 1)
-    candidates = Candidates(*take(best, slice(CANDIDATES)), mirrored, survey.began_in_view)
+    flags = survey.began_in_view, survey.is_small
+    candidates = Candidates(*take(best, slice(CANDIDATES)), mirrored, *flags)
 
     scores = score_of(ranked.losses)
     is_close = ((scores > _CLOSE_RIVAL * scores[1]) & (_NUMBERS <= CANDIDATES)) | (_NUMBERS == 1)

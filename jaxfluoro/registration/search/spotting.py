@@ -105,9 +105,8 @@ def spot(
     found = distinct(Scored(jax.vmap(pose_of)(order), -scores), STARTS, frame, region, _APART)
     if len(survey.views.image) == 1:
         return found.poses
-    other, beside = take(
-        (survey.views, survey.frames), (jnp.asarray(index) + 1) % len(survey.views.image)
-    )
+    following = (jnp.asarray(index) + 1) % len(survey.views.image)
+    other, beside = take((survey.views, survey.frames), following)
     plane = _plane_of(other, beside, beside.distance, usual, is_mesh)
     poses, gains = jax.vmap(lambda pose: _slide(volume, plane, frame, within, pose))(found.poses)
     return take(poses, jnp.argsort(found.losses - gains))
@@ -204,7 +203,8 @@ def _correlate(
         return jax.lax.fori_loop(jnp.int32(0), chunks, add_chunk, best)
 
     nothing = jnp.full((len(turns), 3, len(rings.ROLLS), _CHUNK), -1, jnp.float32)
-    best = jnp.moveaxis(jax.lax.fori_loop(jnp.int32(0), blocks.prod(), add_block, nothing), 1, -1)
+    best = jax.lax.fori_loop(jnp.int32(0), blocks[0] * blocks[1], add_block, nothing)
+    best = jnp.moveaxis(best, 1, -1)
     across = (best[..., 1:] - _PLANE / 2) * plane.pixel
     return jnp.concatenate([best[..., :1], across, frame.distance + 0 * best[..., :1]], -1)
 

@@ -87,9 +87,8 @@ def _window_to_correlate(
     else:
         swing = 2 * jnp.sin(hypotheses.most_turn / 2) * length(survey.point - frame.anchor)
         reach = hypotheses.most_shift + swing + frame.width / SIDE
-        placement = Placement(
-            turns, start.inverse().apply(frame.anchor), extent, jnp.asarray(reach)
-        )
+        anchor = start.inverse().apply(frame.anchor)
+        placement = Placement(turns, anchor, extent, jnp.asarray(reach))
     return hypotheses, frame, placement, templates_of(view, frame, hypotheses)
 
 

@@ -30,7 +30,7 @@ def add_commands(subparsers: Any) -> None:
     add("--no-search", action="store_true", help="only refine each body")
     add_landmarks(parser)
     add_body_landmarks(group)
-    add_method(parser, paths=False)
+    add_method(parser, paths=False, parts=False)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -35,10 +35,15 @@ _SOLVERS = {"gauss-newton": GaussNewton, "hill-climbing": HillClimbing, "adam": 
 
 
 def add_method(parser: argparse.ArgumentParser, paths: bool = True, parts: bool = True) -> None:
-    """Add the options for what is compared, and how. `paths` objectives suit one instant."""
+    """Add the options for what is compared, and how.
+
+    `paths` objectives suit one instant, and `parts` of a volume suit one body.
+    """
     add = parser.add_argument_group("the refinement").add_argument
-    add("--target", type=float, nargs=3, metavar=("X", "Y", "Z"), help="the pivot, in the CT's LPS")
-    add("--radius", type=float, metavar="MM", help="compare only this far around the target")
+    about = "the pivot, in the CT's LPS" if parts else argparse.SUPPRESS
+    add("--target", type=float, nargs=3, metavar=("X", "Y", "Z"), help=about)
+    about = "compare only this far around the target" if parts else argparse.SUPPRESS
+    add("--radius", type=float, metavar="MM", help=about)
     add(
         "--resolution",
         type=int,

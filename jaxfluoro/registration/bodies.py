@@ -65,6 +65,7 @@ def register_bodies(
     bodies = prepare_bodies(volume, labels)
     task = checked_task(bodies, pose, objective, solver, resolution, search, joints)
     task, named = with_landmarks(task, landmarks, xrays)
-    inputs = not_differentiable((task, xrays, pose, named), "register_bodies has no derivative")
-    start, xrays = begin(*inputs)
-    return task.by_key(descend_all(inputs[0], xrays, start)[0])
+    message = "register_bodies has no derivative; register has one"
+    task, xrays, pose, named = not_differentiable((task, xrays, pose, named), message)
+    start, shown = begin(task, xrays, pose, named)
+    return task.by_key(descend_all(task, shown, start, xrays)[0])

@@ -55,8 +55,8 @@ def _follow(task: Task, carry: _Carry, xrays: list[Xray]) -> tuple[_Carry, Resul
 
     # Rough cameras may have moved, and a CT whose rigid fit failed is tried again.
     is_due = refines(xrays) or (task.bodies.whole is not None and start.status != int(Status.OK))
-    start, xrays = choose(is_due, anew, lambda: (start, xrays))
-    results, posture = descend_all(task, xrays, start)
+    start, shown = choose(is_due, anew, lambda: (start, xrays))
+    results, posture = descend_all(task, shown, start, xrays)
 
     is_mesh = xp.asarray(task.bodies.is_mesh)[:count] & (len(xrays) == 1)
     status = xp.asarray(results.status)

@@ -83,6 +83,7 @@ class _State(NamedTuple):
         visits: Each body's best, stacked.
         counts: The turns of each kind that each body has had. Shared ones count as the first's.
         is_stale: Which bodies were refined before the others moved.
+        is_searched: Which bodies are where a search found them.
         moved: The most pixels that anything has moved since the last shared turn.
     """
 
@@ -91,30 +92,41 @@ class _State(NamedTuple):
     visits: Any
     counts: Any
     is_stale: Any
+    is_searched: Any
     moved: Any
 
 
-def descend_all(task: Task, xrays: Sequence[Xray], start: Start) -> tuple[Result, Posture]:
-    """The bodies' results, stacked, and the posture that they end in."""
+def descend_all(
+    task: Task, xrays: Sequence[Xray], start: Start, given: Sequence[Xray]
+) -> tuple[Result, Posture]:
+    """The bodies' results, stacked, and the posture that they end in.
+
+    A bone that has moved far looks like an instrument, and `xrays` may have it masked. So a body is
+    searched for in the X-rays as they were `given`, and keeps to those if it is found.
+    """
     traced = is_traced((task, xrays, start)) or is_tracing()
     start = jax.tree.map(jnp.asarray if traced else np.asarray, start)
 
     def body(state: _State) -> tuple[_State, None, Any]:
         first = _due(task, start, state).argmax().astype(np.int32)
         kind, index = first // MOST_BODIES, first % MOST_BODIES
-        shown = with_cameras(xrays, state.cameras)
+        is_far = (kind == int(Turn.SEARCH)) | (
+            state.is_searched[index] & (kind == int(Turn.REFINE))
+        )
+        shown = with_cameras(
+            choose(is_far, lambda: list(given), lambda: list(xrays)), state.cameras
+        )
         state = choose(
             kind == int(Turn.SHARED),
             lambda: _shared_turn(task, shown, start, state),
             lambda: _body_turn(task, shown, start, state, kind, index),
         )
-        state = state._replace(
-            counts=put(state.counts, (kind, index), state.counts[kind, index] + 1)
-        )
+        counts = put(state.counts, (kind, index), state.counts[kind, index] + 1)
+        state = state._replace(counts=counts)
         return state, None, _due(task, start, state).any()
 
-    counts, is_stale = np.zeros((len(Turn), MOST_BODIES), np.int32), np.zeros(MOST_BODIES, bool)
-    first = _State(start.posture, cameras_of(xrays), None, counts, is_stale, np.zeros((), "f4"))
+    counts, none = np.zeros((len(Turn), MOST_BODIES), np.int32), np.zeros(MOST_BODIES, bool)
+    first = _State(start.posture, cameras_of(xrays), None, counts, none, none, np.zeros((), "f4"))
     if traced:
         first = jax.tree.map(jnp.asarray, first)
         one = jax.eval_shape(lambda: _body_turn(task, xrays, start, first, *counts[:2, 0]))
@@ -209,6 +221,9 @@ def _body_turn(
         posture=Posture(poses, is_shown, posture.tissue),
         visits=put(visits, index, new),
         is_stale=put(state.is_stale, index, False),
+        is_searched=put(
+            state.is_searched, index, state.is_searched[index] | (kind == int(Turn.SEARCH))
+        ),
         moved=xp.maximum(state.moved, xp.where(confidence > _USEFUL, moved, 0)),
     )
     is_better = confidence > xp.maximum(visits.confidence[index], _USEFUL)
@@ -228,4 +243,5 @@ def _shared_turn(task: Task, xrays: Sequence[Xray], start: Start, state: _State)
         has_stepped = xp.asarray(step) > _CAMERAS_STEP
         cameras = choose(has_stepped, lambda: new, lambda: state.cameras)
     moved = xp.where(has_stepped, np.float32(np.inf), np.float32(0))
-    return _State(posture, cameras, state.visits, state.counts, is_stale | has_stepped, moved)
+    is_stale |= has_stepped
+    return state._replace(posture=posture, cameras=cameras, is_stale=is_stale, moved=moved)

@@ -56,7 +56,7 @@ def scouts() -> None:
 def sweep() -> None:
     """45 degrees either way and 15 towards the head or feet, of a patient who also lies off."""
     rows, random = [], np.random.default_rng(0)
-    for name, isocenter in ISOCENTERS.items():
+    for name, isocenter in sorted(ISOCENTERS.items()):
         ct, camera = setup(name, 0)
         view_range = ViewRange(primary=45, secondary=15, isocenter=isocenter)
         learned = jf.learn_signatures(ct, camera, key=jax.random.key(0), view_range=view_range)
@@ -79,8 +79,7 @@ def sweep() -> None:
             | {"bone map": bone.mean(), "worst view": bone.min()}
             | {"lateral view reported": not outside["ok"], "file (MB)": megabytes(learned)}
         )
-        print(rows[-1], flush=True)
-    record("segmentation_sweep", rows)
+        record("segmentation_sweep", rows, rows[-1:])
 
 
 def score(learned: jf.Signatures, ct: jf.Prepared, xray: jf.Xray, pose: jf.Pose | None) -> Row:

@@ -55,7 +55,9 @@ def find_ends(volume: Volume) -> Ends:
 
     voxel_from_world = invert_affine(volume.world_from_voxel)[:3]
     per_mm = length(voxel_from_world[:, :3])[:, None]
-    planes = jnp.stack([voxel_from_world] * 2, 1).at[..., 3].add(-last - outward.astype(np.float32) / 2)
+    planes = (
+        jnp.stack([voxel_from_world] * 2, 1).at[..., 3].add(-last - outward.astype(np.float32) / 2)
+    )
     edges = volume.world_from_voxel[:3, :3].T
     faces = length(jnp.cross(jnp.roll(edges, 1, 0), jnp.roll(edges, 2, 0)))[:, None]
     middle = (areas * index).sum(1) / jnp.maximum(areas.sum(1), 1)

@@ -30,7 +30,7 @@ def outlined(pair: Pair) -> Float[Array, "r c"]:
 
     def lower(_: Array, base: Float[Array, "r c"]) -> Float[Array, "r c"]:
         # Broken outlines make the integral drift. Its zero is where no object stands out.
-        weight = pair.mask * (1e-4 + (layer < base + _LEVEL))
+        weight = pair.mask * (np.float32(1e-4) + (layer < base + _LEVEL))
         return background(jnp.maximum(layer, base - _LEVEL), weight, 24.0)
 
     layer = jax.lax.fori_loop(0, _ITERATIONS, integrate, jnp.zeros_like(edges[0]))

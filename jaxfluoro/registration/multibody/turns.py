@@ -110,12 +110,10 @@ def descend_all(
     def body(state: _State) -> tuple[_State, None, Any]:
         first = _due(task, start, state).argmax().astype(np.int32)
         kind, index = first // MOST_BODIES, first % MOST_BODIES
-        is_far = (kind == int(Turn.SEARCH)) | (
-            state.is_searched[index] & (kind == int(Turn.REFINE))
-        )
-        shown = with_cameras(
-            choose(is_far, lambda: list(given), lambda: list(xrays)), state.cameras
-        )
+        is_far = state.is_searched[index] & (kind == int(Turn.REFINE))
+        is_far |= kind == int(Turn.SEARCH)
+        shown = choose(is_far, lambda: list(given), lambda: list(xrays))
+        shown = with_cameras(shown, state.cameras)
         state = choose(
             kind == int(Turn.SHARED),
             lambda: _shared_turn(task, shown, start, state),
@@ -217,13 +215,12 @@ def _body_turn(
     is_near = (confidence > _USEFUL) | (task.bodies.whole is not None)
     is_shown = put(posture.is_shown, index, is_near)
     poses = put(posture.poses, index, new.result.pose.matrix)
+    is_searched = state.is_searched[index] | (kind == int(Turn.SEARCH))
     kept = state._replace(
         posture=Posture(poses, is_shown, posture.tissue),
         visits=put(visits, index, new),
         is_stale=put(state.is_stale, index, False),
-        is_searched=put(
-            state.is_searched, index, state.is_searched[index] | (kind == int(Turn.SEARCH))
-        ),
+        is_searched=put(state.is_searched, index, is_searched),
         moved=xp.maximum(state.moved, xp.where(confidence > _USEFUL, moved, 0)),
     )
     is_better = confidence > xp.maximum(visits.confidence[index], _USEFUL)

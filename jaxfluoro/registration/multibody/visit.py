@@ -151,8 +151,7 @@ def search_for(
         views = windows(as_shown(xrays, body), pose, region.center, reach, canvas_for(xrays))
         point = pose.apply(region.center)
         left = peeled(_against_others(task, posture, index, body, views, point), point, body, pose)
-        is_brief = np.bool_(start is not None)
-        return propose(body, as_xrays(left[0]), region, start, task.search, None, is_brief)
+        return propose(body, as_xrays(left[0]), region, start, task.search)
 
     return by_kind(task.bodies.parts, task.bodies.is_mesh, index, of_kind)
 

@@ -1,9 +1,8 @@
 """The search, in rounds.
 
 A view's first round takes a few of its starts through three sizes of image, and its second takes
-the rest. A thick body's image changes fast as it turns, so a CT gets a third round, from directions
-between those that were tried and from the corners of the range. The search ends with the first
-winner that is beyond doubt.
+the rest. The third has new starts, from the whole range and from directions between those that were
+tried. The search ends with the first winner that is beyond doubt.
 """
 
 from collections.abc import Sequence
@@ -62,17 +61,18 @@ def find(
     the source, unless that `is_unusual`.
     """
     survey = survey_of(volume, xrays, region, start, search, is_unusual)
-    likely, whole = (everywhere() if start is None else about_start(search, n) for n in (2, 3))
+    # A small body resembles much else in an X-ray, so it is first looked for near its start.
+    ranges = (Search(search.degrees, search.mm / 3), 3), (search, 2), (search, 3)
+    near, likely, whole = (everywhere() if start is None else about_start(*one) for one in ranges)
     traced, xp = is_traced(survey), library(is_brief, survey)
-    rounds = xp.where(is_brief, 1, xp.where(survey.is_small, 2, 3)) * len(xrays)
+    rounds = xp.where(is_brief, 1, len(_SPANS)) * len(xrays)
 
     def play(last: _Progress) -> tuple[_Progress, Candidates, Any]:
         effort, index = last.rounds // len(xrays), last.rounds % len(xrays)
         report("searching", last.rounds, rounds)
 
         def new_starts() -> Pose:
-            # Only a small body can afford the corners of the range at once.
-            first = choose(survey.is_small, lambda: whole, lambda: likely)
+            first = choose(survey.is_small, lambda: near, lambda: likely)
             hypotheses = choose(effort == 0, lambda: first, lambda: staggered(whole))
             return add_starts(volume, survey, region, start, hypotheses, index, last.starts)
 

@@ -7,11 +7,10 @@ views without recording them; seed 1 was used in development.
 """
 
 import sys
-from functools import partial
 
 import cases
 import numpy as np
-from common import Row, record, rtk_frame, timed
+from common import Row, record
 
 import jaxfluoro as jf
 
@@ -20,7 +19,7 @@ POINTS = {"lumbar spine": (4, -132, 297), "sacrum": (0, -100, 205), "hip": (83, 
 _BEYOND = 50
 
 
-def row(name: str, seed: int, frame: float) -> Row:
+def row(name: str, seed: int) -> Row:
     """The scores of one set."""
     ct = cases.read("lumbar")
     longer = np.pad(np.asarray(ct.values), ((0, 0), (0, 0), (_BEYOND, _BEYOND)), "symmetric")
@@ -29,24 +28,21 @@ def row(name: str, seed: int, frame: float) -> Row:
     seed = seed * len(POINTS) + list(POINTS).index(name)
     found = []
     for case in cases.simulated(patient, np.array(POINTS[name]), 25, seed, is_automatic=True):
-        search = cases.SEARCHES["wide"]
-        took, result = timed(
-            partial(jf.register, ready, case.xrays[0], case.starts["wide"], search=search)
-        )
-        found.append((case.error(result.pose, 1), bool(result.ok), took))
-    errors, ok, times = map(np.array, zip(*found, strict=True))
+        start, search = case.starts["wide"], cases.SEARCHES["wide"]
+        result = jf.register(ready, case.xrays[0], start, search=search)
+        found.append((case.error(result.pose, 1), bool(result.ok)))
+    errors, ok = map(np.array, zip(*found, strict=True))
     return {
         "set": name,
         f"successes, of {len(found)}": int((errors < 2).sum()),
         "right and ok": int((ok & (errors < 2)).sum()),
         "ok but wrong": int((ok & (errors >= 2)).sum()),
         "median mRPD (mm)": float(np.median(errors)),
-        "median RTK frames": float(np.median(times)) / frame,
     }
 
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        print(*(row(name, int(sys.argv[1]), 1.0) for name in POINTS), sep="\n")
+        print(*(row(name, int(sys.argv[1])) for name in POINTS), sep="\n")
     else:
-        record("new_views", [row(name, 2, rtk_frame()) for name in POINTS])
+        record("new_views", [row(name, 2) for name in POINTS])

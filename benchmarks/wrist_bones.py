@@ -10,7 +10,7 @@ from typing import Any
 
 import cases
 import numpy as np
-from common import Row, record, rtk_frame, timed
+from common import Row, record
 
 import jaxfluoro as jf
 
@@ -18,11 +18,11 @@ import jaxfluoro as jf
 def rows() -> list[Row]:
     """The agreement in each frame, and the radius found with no start."""
     wrist, (volumes, poses) = jf.datasets.wrist(), jf.datasets.wrist_bones()
-    bodies, frame = jf.prepare_bodies(volumes), rtk_frame()
+    bodies = jf.prepare_bodies(volumes)
     corners = {name: jf.prepare(volume).corners for name, volume in volumes.items()}
 
     def row(task: str, calls: list[Any], reference: dict[str, jf.Result]) -> Row:
-        times, found = zip(*map(timed, calls), strict=True)
+        found = [call() for call in calls]
         worst = [max(_apart(one[n], reference[n], corners[n]) for n in one) for one in found]
         ok = [all(result.ok for result in one.values()) for one in found]
         return {
@@ -30,11 +30,9 @@ def rows() -> list[Row]:
             "trials": len(calls),
             "ok and within 0.5 mm": int((np.array(ok) & (np.array(worst) < 0.5)).sum()),
             "median (mm)": float(np.median(worst)),
-            "median RTK frames": float(np.median(times)) / frame,
         }
 
     table, alone = [], jf.prepare(volumes["radius"])
-    jf.register(alone, wrist.xrays)
     for number, xrays in ((99, wrist.xrays), (158, wrist.later_xrays)):
         reference, random = jf.register_bodies(bodies, xrays, poses), np.random.default_rng(number)
         if not all(result.ok for result in reference.values()):

@@ -144,7 +144,8 @@ def _due(task: Task, start: Start, state: _State) -> Any:
     """Which bodies are due for each kind of turn."""
     xp, counts = library(state), state.counts
     # After a fault of the whole, such as a flipped image, there is no use in trying further.
-    is_bad = ~_fit_well(state) & (start.status <= int(Status.POOR_MATCH))
+    may_fit = (start.status == int(Status.OK)) | (start.status == int(Status.POOR_MATCH))
+    is_bad = ~_fit_well(state) & may_fit
     is_unsettled = (counts[Turn.SHARED] == 0) | _has_moved(start, state)
     rows = [
         np.ones(MOST_BODIES, bool),

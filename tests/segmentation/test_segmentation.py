@@ -5,10 +5,10 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+from archives import write_archive
 from matplotlib.figure import Figure
 from PIL import Image
 from scipy.ndimage import gaussian_filter
-from test_storage import write_archive
 
 import jaxfluoro as jf
 from jaxfluoro import io, phantoms

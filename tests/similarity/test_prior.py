@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from archives import write_archive
 from PIL import Image
-from test_storage import write_archive
 
 import jaxfluoro as jf
 from jaxfluoro import io, phantoms

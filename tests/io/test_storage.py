@@ -1,4 +1,3 @@
-import json
 from functools import partial
 
 import equinox as eqx
@@ -6,18 +5,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from archives import write_archive
 
 import jaxfluoro as jf
 from jaxfluoro import phantoms
 from jaxfluoro.segmentation import path_bins
 
 POSE = jf.Pose.from_euler((10, 20, 30), (1, 2, 3))
-
-
-def write_archive(path, value, version=1, **arrays):
-    header = json.dumps({"version": version, "value": value}).encode()
-    np.savez(path, jaxfluoro=np.frombuffer(header, np.uint8), **arrays)
-    return path
 
 
 def test_trees_come_back_the_same(tmp_path):

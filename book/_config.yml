@@ -10,7 +10,7 @@ sphinx:
   extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon]
   local_extensions: {short_signatures: .}
   config:
-    myst_heading_anchors: 2
+    myst_heading_anchors: 3
     nb_merge_streams: true
     nb_execution_raise_on_error: true
     autodoc_member_order: bysource

@@ -23,9 +23,10 @@ from .motion import (
     warp,
 )
 from .projection.detector import Detector
+from .projection.labeled import render_labels
 from .projection.layers import Layers, bone_volume, prepare_layers
 from .projection.prepared import Prepared, prepare
-from .projection.render import render, render_labels
+from .projection.render import render
 from .projection.slabs import Slabs, build_slabs
 from .projection.tissues import render_materials
 from .registration.bodies import register_bodies

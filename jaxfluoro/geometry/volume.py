@@ -1,5 +1,6 @@
 """Volumes, their label maps, and the step from HU to attenuation."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, final
@@ -110,10 +111,13 @@ class Volume(eqx.Module):
         if self.labels is None:
             raise ValueError("the volume has no label map; attach one with volume.with_labels(...)")
         frames = self.labels.world_from_voxel, self.world_from_voxel
-        if self.labels.values.shape == self.shape and not is_traced(frames):
-            if np.allclose(*frames, rtol=0, atol=1e-5):
-                return self.labels.values
-        return _resample(self.labels, self.world_from_voxel, self.shape)
+        values = self.labels.values
+        resample = functools.partial(_resample, self.labels, self.world_from_voxel, self.shape)
+        if values.shape != self.shape:
+            return resample()
+        if is_traced(frames):
+            return jax.lax.cond(jnp.allclose(*frames, rtol=0, atol=1e-5), lambda: values, resample)
+        return values if np.allclose(*frames, rtol=0, atol=1e-5) else resample()
 
     def select(self, labels: LabelChoice) -> "Volume":
         """This volume with air everywhere but in the given label or labels, and no distances."""

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Integer, Shaped, UInt32
+from jaxtyping import Array, Bool, Float, Integer, Shaped, UInt32
 
 from ..geometry.eager import AnyArray
 
-#: A stride through the flat voxels: a constant, or one for each ray.
-type Stride = int | UInt32[Array, "..."]
+#: One of the four voxels around a sample: 0 is the first, and then the next in y, in x and in both.
+type Corner = int | UInt32[AnyArray, "..."]
 
 
 class Grid(NamedTuple):
@@ -72,6 +72,24 @@ class Rays(NamedTuple):
     high: float | Float[Array, "..."]
     axis: int | Integer[Array, "..."]
     is_whole: bool = False
+
+
+class Chunk(NamedTuple):
+    """The samples that rays take from some slices.
+
+    Attributes:
+        rays: The rays, in a shape that broadcasts with the rest.
+        strides: Their steps through the flat voxels, from `Grid.strides`.
+        slices: Each sample's slice.
+        index: The flat index of the first of the four voxels around each sample.
+        shares: How much of its slice each sample counts for.
+    """
+
+    rays: Rays
+    strides: list[Any]
+    slices: Float[Array, "..."]
+    index: UInt32[Array, "..."]
+    shares: Float[Array, "..."]
 
 
 def bordered(values: Float[AnyArray, "i j k"], world_from_voxel: Float[AnyArray, "4 4"]) -> Grid:
@@ -135,9 +153,28 @@ def first_slice(rays: Rays) -> Float[Array, "..."]:
     return jnp.floor(rays.low + 0.5)
 
 
+def split_ends(rays: Rays) -> tuple[Rays, Float[Array, "2 rays"], Bool[Array, ""]]:
+    """The rays over whole slices, their two end slices, and whether those are left out of them.
+
+    They are left out if any ray ends within a slice, as it does at a source inside the volume.
+    """
+    first, last = first_slice(rays), jnp.ceil(rays.high - 0.5)
+    is_hit = rays.high > rays.low
+    is_cut = (is_hit & ((first - 0.5 != rays.low) | (last + 0.5 != rays.high))).any()
+    low, high = first - 0.5 + is_cut, jnp.where(is_hit, last + 0.5 - is_cut, 0)
+    ends = jnp.stack([first, jnp.maximum(last, first + 1)])
+    return rays._replace(low=low, high=high, is_whole=True), ends, is_cut
+
+
 def chunk_of(first: Float[Array, "..."], count: int) -> Float[Array, "... count _"]:
     """`count` slices for each ray, from `first` on."""
     return first + jnp.arange(count, dtype=jnp.float32)[:, None]
+
+
+def chunk_at(grid: Grid, rays: Rays, slices: Float[Array, "..."]) -> Chunk:
+    """The rays' samples in these slices."""
+    index = corner_index(grid, rays, slices)
+    return Chunk(rays, grid.strides(rays.axis), slices, index, share(rays, slices))
 
 
 def corner_index(grid: Grid, rays: Rays, slices: Float[Array, "..."]) -> UInt32[Array, "..."]:
@@ -155,16 +192,15 @@ def corner_index(grid: Grid, rays: Rays, slices: Float[Array, "..."]) -> UInt32[
     return index
 
 
-def corners(grid: Grid, steps: Sequence[Stride], index: UInt32[Array, "..."]) -> list[Array]:
-    """The four voxels around each sample: the first, the next in y, in x, and in both."""
-    _, right, down = steps
-    offsets, reach = [down, right, right + down], right + down
+def corner_at(grid: Grid, chunk: Chunk, corner: Corner) -> UInt32[Array, "..."]:
+    """The flat index of one of each sample's four voxels."""
+    _, right, down = chunk.strides
+    offset, reach = corner // 2 * right + corner % 2 * down, right + down
     if not isinstance(reach, int):
         reach = grid.reach
-        offsets = [jnp.minimum(step, reach) for step in offsets] if reach else offsets
-    # These bounds let the compiler drop the four that the gathers would each make.
-    index = jnp.minimum(index, np.uint32(grid.voxels.size - reach - 1))
-    return [read(grid.voxels, index + step) for step in (0, *offsets)]
+        offset = jnp.minimum(offset, reach) if reach else offset
+    # These bounds let the compiler drop the one that each gather would make.
+    return jnp.minimum(chunk.index, np.uint32(grid.voxels.size - reach - 1)) + offset
 
 
 def read(values: Shaped[Array, " size"], index: UInt32[Array, "*n"]) -> Shaped[Array, "*n"]:
@@ -173,31 +209,68 @@ def read(values: Shaped[Array, " size"], index: UInt32[Array, "*n"]) -> Shaped[A
     return jax.lax.gather(values, index[..., None], numbers, (1,), mode="promise_in_bounds")
 
 
+def attenuation_at(grid: Grid, index: UInt32[Array, "*n"]) -> Float[Array, "*n"]:
+    """The attenuation of the voxels at these places."""
+    values = read(grid.voxels, index)
+    return values if grid.convert is None else grid.convert(values)
+
+
 def sample(
-    grid: Grid, rays: Rays, slices: Float[Array, "..."], values: Sequence[Array]
+    grid: Grid, chunk: Chunk
 ) -> tuple[Float[Array, "..."], Float[Array, "..."], Float[Array, "..."]]:
-    """The bilinear value of each sample from its `corners`, and its slopes along x and y."""
-    v00, v01, v10, v11 = values if grid.convert is None else map(grid.convert, values)
-    x, y = rays.x + slices * rays.dx, rays.y + slices * rays.dy
-    left, top = jnp.floor(x), jnp.floor(y)
-    if grid.convert is not None:
-        _, right, bottom = (last - 1 for last in grid.last(rays.axis))
-        left, top = jnp.clip(left, 0, right), jnp.clip(top, 0, bottom)
-        v00, v01, v10, v11 = *_edged(v00, v01, top, bottom), *_edged(v10, v11, top, bottom)
-        v00, v10, v01, v11 = *_edged(v00, v10, left, right), *_edged(v01, v11, left, right)
-    x, y = x - left, y - top
-    near, far = v01 - v00, v11 - v10
-    edge = v00 + y * near
-    along_x = v10 + y * far - edge
-    return edge + x * along_x, along_x, near + x * (far - near)
+    """The bilinear value of each sample, and its slopes along x and y."""
+    values = [attenuation_at(grid, corner_at(grid, chunk, corner)) for corner in range(4)]
+    x, y = fractions(grid, chunk)
+    if grid.convert is None:
+        v00, v01, v10, v11 = values
+        near, far = v01 - v00, v11 - v10
+        edge = v00 + y * near
+        along_x = v10 + y * far - edge
+        return edge + x * along_x, along_x, near + x * (far - near)
+
+    def blend(across: Callable[..., Array], down: Callable[..., Array]) -> Array:
+        rows = [
+            down(y) * first + down(y - 1) * second for first, second in (values[:2], values[2:])
+        ]
+        return across(x) * rows[0] + across(x - 1) * rows[1]
+
+    return blend(tent, tent), blend(_tent_slope, tent), blend(tent, _tent_slope)
 
 
-def _edged(a: Array, b: Array, first: Array, last: Array) -> tuple[Array, Array]:
-    """A pair of voxels that was read one step inward, if one of them lies in the border."""
-    return (
-        jnp.where(first == 0, 0, jnp.where(first == last, b, a)),
-        jnp.where(first == last, 0, jnp.where(first == 0, a, b)),
-    )
+def fractions(grid: Grid, chunk: Chunk) -> list[Float[Array, "..."]]:
+    """How far each sample lies past its first voxel, along x and y.
+
+    That is from 0 to 1, except in a border that is not stored, where the first voxel is one inward.
+    """
+    rays, slices = chunk.rays, chunk.slices
+    position = [rays.x + slices * rays.dx, rays.y + slices * rays.dy]
+    if grid.convert is None:
+        return [part - jnp.floor(part) for part in position]
+    ends = zip(position, grid.last(rays.axis)[1:], strict=True)
+    return [part - jnp.clip(jnp.floor(part), 1, last - 2) for part, last in ends]
+
+
+@jax.custom_jvp
+def tent(distance: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The weight of a voxel in linear interpolation, at this signed distance past it."""
+    weight = 1 - jnp.abs(distance)
+    return jnp.where(weight > 0, weight, 0)
+
+
+def _tent_slope(distance: Float[Array, "..."]) -> Float[Array, "..."]:
+    """A sample that lies on a voxel takes the slope beyond it."""
+    rising = jnp.where(distance < -1, 0, np.float32(1))
+    return jnp.where(distance < 0, rising, jnp.where(distance < 1, np.float32(-1), 0))
+
+
+tent.defjvps(lambda change, _, distance: change * _tent_slope(distance))
+
+
+def weight_at(grid: Grid, chunk: Chunk, corner: Corner) -> Float[Array, "..."]:
+    """The weight of the voxel that `corner_at` finds, in its ray's sum."""
+    x, y = fractions(grid, chunk)
+    in_x, in_y = (jnp.asarray(step, jnp.float32) for step in (corner // 2, corner % 2))
+    return tent(x - in_x) * tent(y - in_y) * chunk.shares
 
 
 def share(rays: Rays, slices: Float[Array, "..."]) -> Float[Array, "..."]:

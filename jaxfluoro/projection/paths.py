@@ -1,6 +1,8 @@
 """Path histograms: how many mm of each ray lie in each range of HU."""
 
 import itertools
+from collections.abc import Callable
+from functools import partial
 from typing import Any, final
 
 import equinox as eqx
@@ -15,8 +17,9 @@ from ..geometry.linalg import apply, length, product
 from ..geometry.pose import Pose
 from ..geometry.volume import WATER, Volume, attenuation
 from .beam import cast
-from .folds import fold
-from .grid import Grid, Rays, bordered
+from .binning import binned_sums, fastest
+from .folds import folded_sums
+from .grid import Chunk, Grid, Rays, bordered, sample
 from .prepared import Prepared
 from .render import checked_view
 
@@ -25,9 +28,6 @@ TISSUE_EDGES = (-500.0, 200.0)
 
 # A bin includes its upper edge. This many HU of slack keep rounding from moving water across 0.
 _SLACK = 0.01
-# The rays whose sums stay in cache together, and the samples that each adds in one pass over them.
-_TILE = 16384
-_UNROLL = 18
 
 
 @final
@@ -97,18 +97,8 @@ def paths_and_padding(
     """The paths, and how many mm of each are padding."""
     grid = _grid(volume)
     beam = cast(grid, camera, pose.matrix)
-    rays, constants = eqx.partition(beam.rays(), eqx.is_array)
-    tiles = -(-rays.x.size // _TILE)
-    spare = -rays.x.size % tiles
-    tiled = jax.tree.map(
-        lambda part: jnp.pad(part, (0, spare)).reshape(tiles, -1), (rays, beam.mm_per_slice)
-    )
     count = _soft_tails if soft else _hard_tails
-    tails = jax.lax.map(
-        lambda tile: count(grid, eqx.combine(tile[0], constants), tile[1], bins), tiled
-    )
-    tails = tails.swapaxes(1, 2).reshape(-1, tails.shape[1])[: rays.x.size]
-    tails = beam.image(tails)
+    tails = beam.image(count(grid, beam.rays(), beam.mm_per_slice[:, None], bins))
     padding = jnp.maximum(bins.length - tails[..., 0], 0)
     return from_tails(tails[..., 1:], bins), padding
 
@@ -143,50 +133,49 @@ def _grid(volume: Volume | Prepared) -> Grid:
     return bordered(attenuation(volume).values, volume.world_from_voxel)
 
 
-def _tails(grid: Grid, rays: Rays, rows: int, above: Any) -> Float[Array, "bins rays"]:
-    """The sums along each ray of `above(values, shares)`.
+def _tails(
+    grid: Grid, rays: Rays, above: Callable[..., Array], *limits: Float[Array, "bins 1"]
+) -> Float[Array, "rays bins"]:
+    """The sums along each ray of `above(*limits, values, shares)`, in slices."""
 
-    Comparing every sample with every edge is vectorized, which a scatter into bins is not.
-    """
+    def on_cpu(grid: Grid, rays: Rays, *limits: Array) -> Array:
+        def terms(chunk: Chunk) -> list[tuple[Array, Array]]:
+            return [(sample(grid, chunk)[0], chunk.shares)]
 
-    def add(tails: Array, samples: tuple[Array, Array]) -> tuple[Array, None]:
-        return sum(itertools.starmap(above, zip(*samples, strict=True)), tails), None
+        return binned_sums(grid, rays, len(limits[0]), terms, partial(above, *limits))
 
-    def step(tails: Array, values: Array, shares: Array) -> Array:
-        spare = ((0, -len(values) % _UNROLL), (0, 0))
-        values, shares = (
-            jnp.pad(part, spare).reshape(-1, _UNROLL, rays.x.size) for part in (values, shares)
-        )
-        return jax.lax.scan(jax.checkpoint(add), tails, (values, shares))[0]  # pyright: ignore[reportPrivateImportUsage]
+    def general(grid: Grid, rays: Rays, *limits: Array) -> Array:
+        return folded_sums(grid, rays, len(limits[0]), partial(above, *limits))
 
-    return fold(grid, rays, step, jnp.zeros_like(rays.x, shape=(rows, rays.x.size)))
+    return fastest(on_cpu, general, grid, rays, *limits)
 
 
 def _soft_tails(
-    grid: Grid, rays: Rays, mm: Float[Array, " rays"], bins: PathBins
-) -> Float[Array, "bins rays"]:
+    grid: Grid, rays: Rays, mm: Float[Array, "rays 1"], bins: PathBins
+) -> Float[Array, "rays bins"]:
+    """The mm of each ray above each bin's lower edge, which is a ramp between two centers."""
+
+    def above(start: Array, slope: Array, values: Array, shares: Array) -> Array:
+        return shares * jnp.clip((values - start) * slope, 0, 1)
+
     # The first ramp lies below any volume, so that its row counts every sample.
     centers = attenuation_of(bins.centers)
     start = jnp.concatenate([jnp.array([-1e9], jnp.float32), centers[:-1]])[:, None]
     slope = jnp.concatenate([jnp.ones(1, jnp.float32), 1 / jnp.diff(centers)])[:, None]
-    return mm * _tails(grid, rays, len(start), lambda v, w: w * jnp.clip((v - start) * slope, 0, 1))
+    return mm * _tails(grid, rays, above, start, slope)
 
 
+@eqx.filter_custom_jvp
 def _hard_tails(
-    grid: Grid, rays: Rays, mm: Float[Array, " rays"], bins: PathBins
-) -> Float[Array, "bins rays"]:
-    def soft(voxels: Array, rays: Rays, mm: Array, bins: PathBins) -> Array:
-        return _soft_tails(layout._replace(voxels=voxels), rays, mm, bins)
+    grid: Grid, rays: Rays, mm: Float[Array, "rays 1"], bins: PathBins
+) -> Float[Array, "rays bins"]:
+    """The same with sharp edges, and the derivative of the ramps."""
+    limits = upper_limits(bins.edges[:-1]).at[0].set(-jnp.inf)[:, None]
+    return mm * _tails(
+        grid, rays, lambda limit, value, share: jnp.where(value > limit, share, 0), limits
+    )
 
-    @eqx.filter_custom_jvp
-    def hard(voxels: Array, rays: Rays, mm: Array, bins: PathBins) -> Array:
-        limits = upper_limits(bins.edges[:-1]).at[0].set(-jnp.inf)[:, None]
-        filled = layout._replace(voxels=voxels)
-        return mm * _tails(filled, rays, len(limits), lambda v, w: jnp.where(v > limits, w, 0))
 
-    @hard.def_jvp
-    def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
-        return hard(*primals), eqx.filter_jvp(soft, primals, tangents)[1]
-
-    layout = grid._replace(voxels=None, world_from_voxel=None)
-    return hard(grid.voxels, rays, mm, bins)
+@_hard_tails.def_jvp
+def _hard_tails_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _hard_tails(*primals), eqx.filter_jvp(_soft_tails, primals, tangents)[1]

@@ -4,23 +4,19 @@ import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Integer
+from jaxtyping import Array, Float
 
 from ..geometry.camera import Camera
 from ..geometry.checks import check_single
 from ..geometry.pose import Pose
 from ..geometry.volume import LabelChoice, Volume, attenuation, from_hu
 from .beam import cast
-from .folds import channel_sums
 from .grid import Grid, bordered, in_place
 from .prepared import Prepared
 from .slabs import Slabs
 
 # Copying a voxel into a bordered grid takes as long as this many samples save there.
 _SAMPLES_PER_COPY = 10
-# Up to this many labels are rendered one by one, which is faster than sorting the samples.
-_MOST_PASSES = 6
 
 
 def render(
@@ -41,16 +37,8 @@ def render(
         labels: Render only the voxels with this label, or with one of these.
     """
     if labels is not None:
-        volume = _plain(volume).select(labels)
+        volume = volume_of(volume).select(labels)
     return _render(volume, camera, checked_view(camera, pose))
-
-
-def render_labels(
-    volume: Volume | Prepared, camera: Camera, pose: Pose | None = None, *, labels: LabelChoice
-) -> Float[Array, "rows columns labels"]:
-    """One DRR for each of `labels`, along the last axis. Over all labels they sum to `render`."""
-    channels = jnp.ravel(jnp.asarray(labels, jnp.int32))
-    return _render_labels(volume, camera, checked_view(camera, pose), channels)
 
 
 def project(
@@ -74,7 +62,8 @@ def checked_view(camera: Camera, pose: Pose | None) -> Pose:
     return pose
 
 
-def _plain(volume: Volume | Prepared | Slabs) -> Volume:
+def volume_of(volume: Volume | Prepared | Slabs) -> Volume:
+    """The volume itself, or the attenuation that was prepared from it."""
     if isinstance(volume, Slabs):
         raise ValueError("slabs keep no labels; build them from prepare(volume, labels)")
     return volume.volume if isinstance(volume, Prepared) else volume
@@ -94,46 +83,10 @@ def _grid_for(volume: Volume, camera: Camera) -> Grid:
     samples = math.prod(camera.shape) * max(volume.shape)
     if min(volume.shape) < 2 or samples > _SAMPLES_PER_COPY * volume.values.size:
         return bordered(attenuation(volume).values, volume.world_from_voxel)
-    return _in_place(volume)
+    return grid_in_place(volume)
 
 
-def _in_place(volume: Volume) -> Grid:
+def grid_in_place(volume: Volume) -> Grid:
+    """The grid that reads the volume's own buffer."""
     convert = from_hu if volume.unit == "hu" else jnp.asarray
     return in_place(volume.values, volume.world_from_voxel, convert)
-
-
-@jax.jit
-def _render_labels(
-    volume: Volume | Prepared, camera: Camera, pose: Pose, channels: Integer[Array, " labels"]
-) -> Float[Array, "r c labels"]:
-    volume = _plain(volume)
-    found = volume.label_at_voxels()
-    if (
-        _MOST_PASSES < len(channels) < 2**31 // math.prod(camera.shape) - 1
-        and min(volume.shape) > 1
-    ):
-        return _in_one_pass(volume, camera, pose, channels, found)
-
-    def channel(label: Integer[Array, ""]) -> Float[Array, "r c"]:
-        values = jnp.where(found == label, attenuation(volume).values, 0)
-        return _render(Volume(values, volume.world_from_voxel, "attenuation"), camera, pose)
-
-    return jnp.moveaxis(jax.lax.map(channel, channels), 0, -1)
-
-
-def _in_one_pass(
-    volume: Volume,
-    camera: Camera,
-    pose: Pose,
-    channels: Integer[Array, " labels"],
-    found: Integer[Array, "i j k"],
-) -> Float[Array, "r c labels"]:
-    count = len(channels)
-    numbers = jnp.full(found.shape, count, np.min_scalar_type(count))
-    for number, label in enumerate(channels):
-        numbers = jnp.where(found == label, number, numbers)
-    beam = cast(_in_place(volume), camera, pose.matrix)
-    sums = channel_sums(beam.grid, beam.rays(), numbers.ravel(), count)
-    # A label that is asked for twice has its voxels in the later channel.
-    later = count - 1 - jnp.argmax(channels[:, None] == channels[::-1], axis=1)
-    return beam.image(sums[:, later] * beam.mm_per_slice[:, None])

@@ -104,6 +104,14 @@ def test_rays_that_miss_or_lie_on_the_lattice_give_finite_gradients():
             assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(slopes))
 
 
+def test_the_gradient_integrates_to_the_change_while_rays_change_their_axis():
+    ct, camera, angles = blobs(), carm(45), np.radians(np.linspace(-8, 8, 65, dtype=np.float32))
+    twists, identity = np.outer(angles, np.eye(6, dtype=np.float32)[2]), jf.Pose.identity()
+    slopes = [gradient(ct, camera, twist, identity)[2][2] for twist in twists]
+    first, last = (loss(ct, camera, twist, identity) for twist in twists[[0, -1]])
+    assert_allclose(np.trapezoid(slopes, angles), last - first, rtol=0.02)
+
+
 def test_the_gradient_of_a_batch_is_each_examples_own():
     ct, camera, twists = blobs(), carm(60, 20), np.float32([ZERO, (0.2, 0, 1.0, 1, 2, 3)])
     batch = jax.vmap(loss, (None, None, 0, None))
@@ -111,7 +119,9 @@ def test_the_gradient_of_a_batch_is_each_examples_own():
     assert_same(found, np.stack([gradient(ct, camera, t, POSE)[2] for t in twists]), 1e-3)
 
 
-def test_the_gpus_kernel_gives_the_same_values_and_gradients(monkeypatch):
+@pytest.mark.parametrize("samples", [sweep._FUSED_SAMPLES, 7 * ROWS.size])
+def test_the_gpus_kernel_gives_the_same_values_and_gradients(monkeypatch, samples):
+    monkeypatch.setattr(sweep, "_FUSED_SAMPLES", samples)
     ct, views = blobs(), [VIEWS[name]() for name in ("oblique", "along an axis", "source inside")]
     expected = [(loss(ct, c, ZERO, p), gradient(ct, c, ZERO, p)[2]) for c, p in views]
 

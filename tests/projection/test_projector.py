@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import jax
 import numpy as np
@@ -143,6 +144,11 @@ def test_many_labels_are_sorted_as_a_few_are():
     for number, label in enumerate(asked[:-1]):
         assert_same(channels[..., number], render(ct, camera, labels=label))
     assert not channels[..., -1].any()
+
+    # Derivatives, and accelerators, take other routes: one for a few labels, and one for many.
+    for count in (2, len(asked)):
+        image = partial(jf.render_labels, ct, camera, labels=asked[:count])
+        assert_same(jax.vjp(image, jf.Pose.identity())[0], channels[..., :count])
 
 
 @pytest.mark.parametrize("angles", [(0, 0), (44, 35), (90, 80)])

@@ -45,7 +45,7 @@ def binned_sums(
 
     slices = min(4, _SEGMENT_TERMS // per_sample)
     segments = _TERMS // (per_sample * slices)
-    walk = Walk(slices, start, add, lambda sums: [sums], (segments, _WIDTH))
+    walk = Walk(slices, start, add, lambda sums: [sums], segments, _WIDTH)
     return over_tiles(grid, rays, walk)[0]
 
 

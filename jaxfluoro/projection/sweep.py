@@ -30,7 +30,7 @@ from .tiles import Sums, Walk, over_tiles
 
 # The slices in a segment of a ray. LLVM vectorizes across rays only if it can unroll these, and a
 # sample of a grid that is read in place takes more code.
-_CHUNK, _IN_PLACE_CHUNK = 4, 2
+_CHUNK, _IN_PLACE_CHUNK, _IN_PLACE_SLOPES_CHUNK = 4, 3, 2
 # The slices in each fused reduction, where the grid's shape is not known while tracing.
 _FUSED_CHUNK = 64
 # The most samples in one. An operand that XLA does not fuse then takes half a GiB.
@@ -126,7 +126,8 @@ def _tiled(grid: Grid, rays: Rays, slopes: bool) -> Sums:
         *more, taken = _reduce(grid, terms, jnp.ones_like(terms[0]))
         return _joined(grid, sums, more), taken[0, 0, 0]
 
-    slices = _CHUNK if grid.convert is None else _IN_PLACE_CHUNK
+    in_place = _IN_PLACE_SLOPES_CHUNK if slopes else _IN_PLACE_CHUNK
+    slices = _CHUNK if grid.convert is None else in_place
     walk = Walk(slices, lambda zeros: [zeros] * (5 if slopes else 1), add, partial(_reduce, grid))
     if rays.is_whole:
         return over_tiles(grid, rays, walk)

@@ -21,8 +21,8 @@ type Sums = list[Float[Array, "..."]]
 
 # The ray segments in one kernel. They stay in cache, and are enough work to share among cores.
 _SEGMENTS = 32768
-# XLA shares a kernel among cores by its leading axes, which hold this many parts.
-_PARTS = 8
+# A group of this many rays takes all its segments in turn, and so reads long runs of memory.
+_WIDTH = 256
 # Rays are grouped in blocks of this many. A block with several axes is visited once for each.
 _BLOCK = 8
 # An image is cut into this many tiles, unless they would have fewer rays than the second number.
@@ -42,47 +42,49 @@ class Walk(NamedTuple):
         add: The sums with a chunk added. It also returns `slices`, as a number that is ready only
             after the chunk has been read, so that XLA can overwrite the indices in place.
         finish: The sums of whole rays, as [groups, ..., rays].
-        group: The segments of a ray and the rays in a group, if the walk has its own choice.
+        segments: How many segments of a ray are taken at once. By default, what fills a kernel.
+        width: The rays in a group.
     """
 
     slices: int
     start: Callable[[Float[Array, "groups segments rays"]], Any]
     add: Callable[[Any, Chunk], tuple[Any, Float[Array, ""]]]
     finish: Callable[[Any], Sums]
-    group: tuple[int, int] | None = None
+    segments: int | None = None
+    width: int = _WIDTH
 
 
 def over_tiles(grid: Grid, rays: Rays, walk: Walk) -> Sums:
     """The sums [rays, ...] of a walk along every ray."""
     total, is_shared = rays.x.size, isinstance(rays.axis, int)
     size, segments = _tile_shape(total, is_shared, grid.most_slices, walk)
-    width = size if is_shared else _BLOCK
+    block = size if is_shared else _BLOCK
     arrays, constants = eqx.partition(rays, eqx.is_array)
-    blocks = jax.tree.map(lambda a: jnp.pad(a, (0, -total % width)).reshape(-1, width), arrays)
+    blocks = jax.tree.map(lambda a: jnp.pad(a, (0, -total % block)).reshape(-1, block), arrays)
     count = len(blocks.x)
 
     def tile(part: Rays, axis: Any) -> Sums:
         part = eqx.combine(jax.tree.map(jnp.ravel, part), constants)
         is_in = jnp.broadcast_to((part.axis == axis) & (part.high > part.low), size)
         sums = _tile(grid, part._replace(axis=axis), is_in, segments, walk)
-        return [jnp.moveaxis(each, -1, 1).reshape(-1, width, *each.shape[1:-1]) for each in sums]
+        return [jnp.moveaxis(each, -1, 1).reshape(-1, block, *each.shape[1:-1]) for each in sums]
 
     def along(axis: Any, sums: Sums) -> Sums:
         chosen, found = _nonzero(((blocks.axis == axis) & (blocks.high > blocks.low)).any(1), size)
 
         def add(number: Any, sums: Sums) -> Sums:
-            rows = jax.lax.dynamic_slice_in_dim(chosen, number * (size // width), size // width)
+            rows = jax.lax.dynamic_slice_in_dim(chosen, number * (size // block), size // block)
             # The rows past the last chosen one repeat a block, and their sums are dropped.
             part = jax.tree.map(lambda a: a.at[rows].get(mode="clip"), blocks)
             pairs = zip(sums, tile(part, axis), strict=True)
             return [old.at[rows].add(new, mode="drop") for old, new in pairs]
 
-        return jax.lax.fori_loop(jnp.int32(0), -(-found * width // size), add, sums)
+        return jax.lax.fori_loop(jnp.int32(0), -(-found * block // size), add, sums)
 
     zero = jnp.zeros_like(rays.x[0] + grid.voxels[0])
     shapes = jax.eval_shape(lambda zeros: walk.finish(walk.start(zeros)), zero[None, None, None])
     shapes = [each.shape[1:-1] for each in shapes]
-    sums = [jnp.broadcast_to(zero, (count, width, *shape)) for shape in shapes]
+    sums = [jnp.broadcast_to(zero, (count, block, *shape)) for shape in shapes]
     if is_shared:
         sums = jax.lax.map(lambda part: tile(part, rays.axis), blocks)
     elif isinstance(grid.shape, tuple):
@@ -100,11 +102,10 @@ def _tile_shape(rays: int, is_shared: bool, depth: int | None, walk: Walk) -> tu
     Small tiles waste little where one axis's rays end, and segments keep the kernels large.
     """
     tiles = max(round(rays / _SEGMENTS), 1 if is_shared else min(_TILES, rays // _SMALLEST), 1)
-    multiple = walk.group[1] if walk.group else _BLOCK
-    size = -(-rays // (tiles * multiple)) * multiple
+    size = -(-rays // (tiles * walk.width)) * walk.width
     # A pyramid level, whose shape is unknown here, is about as fine as the image.
     most = min(_SEGMENTS // size, (depth or math.isqrt(rays)) // (_ITERATIONS * walk.slices))
-    return size, walk.group[0] if walk.group else 2 ** int(math.log2(max(1, most)))
+    return size, walk.segments or 2 ** int(math.log2(max(1, most)))
 
 
 def _nonzero(flags: Bool[Array, " n"], spare: int) -> tuple[UInt32[Array, " m"], Int32[Array, ""]]:
@@ -116,7 +117,7 @@ def _nonzero(flags: Bool[Array, " n"], spare: int) -> tuple[UInt32[Array, " m"],
 
 def _tile(grid: Grid, rays: Rays, is_in: Bool[Array, " rays"], segments: int, walk: Walk) -> Sums:
     """The sums of rays that share an axis."""
-    groups = is_in.size // walk.group[1] if walk.group else max(1, _PARTS // segments)
+    groups = is_in.size // walk.width
     first = jnp.where(is_in, first_slice(rays), np.float32(2**22))
     last = jnp.where(is_in, jnp.ceil(rays.high - 0.5), np.float32(-1))
     lowest, highest, longest = jax.lax.reduce(

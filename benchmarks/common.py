@@ -63,9 +63,8 @@ def repeated(call: Callable[[], Any], least: int = 1) -> tuple[list[float], list
     """The times of a first call and of its repeats, and the first few results."""
     times, results = [], []
     while len(times) <= least or (sum(times[1:]) < _PATIENCE and len(times) < 50):
-        start = time.perf_counter()
-        result = jax.block_until_ready(call())
-        times.append(time.perf_counter() - start)
+        took, result = timed(call)
+        times.append(took)
         results += [result] * (len(times) <= least)
         del result
     return times, results

@@ -5,15 +5,18 @@ median of later ones, for each image of a batch or a run. A command is timed as 
 first with an empty cache, and then again. Memory is the process's peak, with its inputs. The import
 is what `import jaxfluoro` adds to JAX and equinox.
 
-A peer's column is its time over our warm time, so above 1 jaxfluoro is faster. Peers get the same
+A peer's column is its time over our warm time, so above 1 jaxfluoro is faster. Its *cold* column is
+the time of its first call, or first batch, over ours, which compiles. Peers get the same
 attenuation and camera, right after our row; their setup is not timed, and the run stops if their
 image differs from ours. RTK renders a batch in one call; the others are timed on one image of it.
-On a CPU, nanodrr and DiffDRR are left out above 2^27 samples, all of which they hold in memory. On
-a GPU, only those two are run.
+On a CPU, nanodrr and DiffDRR are left out above 2^27 samples, all of which they hold in memory, and
+at the angles between the named views. plastimatch is set up only for the C-arm's cameras. On a GPU,
+only nanodrr and DiffDRR are run.
 
-Registrations use the first view of five simulated X-rays of the chest, enlarged for 1536x1536, and
-the errors are the worst of those. xvr, which is built for a GPU, refines the first two from the
-same starts with no network. Give regular expressions to run only the rows whose names match.
+Unless their input says otherwise, registrations use the first view of five simulated X-rays of the
+chest, enlarged for 1536x1536, and the errors are the worst of those. xvr, which is built for a GPU,
+refines the first two from the same starts with no network. Give regular expressions to run only the
+rows whose names match.
 """
 
 import functools
@@ -41,7 +44,8 @@ from common import (
     update,
     warm_seconds,
 )
-from tasks import CASES, TASKS, Chest, Command, Drr, Registration, volume_file
+from speed_drrs import ANGLES, VOLUMES, Drr, volume_file
+from tasks import CASES, TASKS, Chest, Command, Registration
 
 import jaxfluoro as jf
 
@@ -73,8 +77,8 @@ def import_row() -> Row:
     return {"warm (ms)": 1e3 * float(np.median([child("-c", code) for _ in range(5)]))}
 
 
-def drr_peers(task: Drr, folder: Path) -> dict[str, float]:
-    """The seconds that each peer takes for one image."""
+def drr_peers(task: Drr, folder: Path) -> dict[str, tuple[float, float]]:
+    """The seconds that each peer takes for its first image, and for a later one."""
     import peers
 
     ct, camera = task.scene(folder)
@@ -82,13 +86,15 @@ def drr_peers(task: Drr, folder: Path) -> dict[str, float]:
     on_cpu, makers, found = peers.DEVICE == "cpu", {}, {}
     if on_cpu and not task.labels and task.by != "pose":
         makers["RTK"] = peers.rtk
-    if not on_cpu or math.prod(camera.shape) * max(ct.shape) <= _MOST_SAMPLES:
+    is_small = math.prod(camera.shape) * max(ct.shape) <= _MOST_SAMPLES
+    if not on_cpu or (is_small and task.view not in ANGLES):
         makers |= {"nanodrr": peers.nanodrr, "DiffDRR": peers.diffdrr}
     for name, make in makers.items():
         times, (image,) = repeated(make(mu, camera, task.by))
-        found[name] = float(np.median(times[1:])), image
-    if on_cpu and not task.labels and not task.by:
-        found["plastimatch"] = peers.plastimatch(mu, camera, folder)
+        found[name] = (times[0], float(np.median(times[1:]))), image
+    if on_cpu and not task.labels and not task.by and task.volume in VOLUMES:
+        took, image = peers.plastimatch(mu, camera, folder)
+        found["plastimatch"] = (took, took), image
     for name, (_, image) in found.items() if not task.by else ():
         peers.check_image(
             name, image if isinstance(image, np.ndarray) else image[0].cpu().numpy(), ours
@@ -118,7 +124,7 @@ def xvr_row(folder: Path, cold: float, warm: float) -> Row:
         found.append((run(), case.truth, case.targets))
         times.append(time.perf_counter() - start)
     errors, took = cases.worst_errors(found, view[1]), float(np.mean(times))
-    ratios = {"xvr": took / warm, "xvr, over our cold time": took / cold}
+    ratios = {"xvr": took / warm, "xvr, cold": took / cold}
     return ratios | {f"xvr's {name}": error for name, error in errors.items()}
 
 
@@ -130,7 +136,8 @@ def main(patterns: list[str], folder: Path) -> None:
     for number, (name, task) in enumerate(zip(_NAMES, [*TASKS, None], strict=True)):
         if not any(re.search(pattern, " | ".join(name)) for pattern in patterns):
             continue
-        volume_file(folder, getattr(task, "volume", "chest"))
+        if (volume := getattr(task, "volume", "")) in VOLUMES:
+            volume_file(folder, volume)
         if (
             re.search("paths|layers|emd|segment", name[0])
             and not (folder / "signatures.npz").exists()
@@ -143,10 +150,12 @@ def main(patterns: list[str], folder: Path) -> None:
         warm = row["warm (ms)"] / 1e3
         row |= {"RTK frames": warm / rtk_frame()} if on_cpu else {}
         if isinstance(task, Drr):
-            single = task._replace(source="raw", interface="function", count=1)
-            row |= {peer: took / warm for peer, took in peer_times(single).items()}
-            if "RTK" in row and task.count > 1:
-                row["RTK"] = rtk_stack(task, folder) / warm
+            times = dict(peer_times(task._replace(source="raw", interface="function", count=1)))
+            if "RTK" in times and task.count > 1:
+                times["RTK"] = (rtk_stack(task, folder),) * 2
+            for peer, (first, later) in times.items():
+                whole = first + later * (task.count - 1)
+                row |= {peer: later / warm, f"{peer}, cold": whole / row["cold (s)"]}
         elif task == Registration("near"):
             row |= xvr_row(folder, row["cold (s)"], warm)
         row = dict(zip(_COLUMNS, name, strict=True)) | row

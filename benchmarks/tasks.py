@@ -12,103 +12,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import Row, data_path, resized
+import speed_studies as studies
+from common import Row
+from speed_drrs import ANGLES, BATCHES, VIEWS, VOLUMES, Drr, Job, volume_file
 
 import jaxfluoro as jf
 
-#: The chest CT is resampled to the other shapes, over the same extent.
-VOLUMES = {"small": (64, 64, 64), "chest": (256, 256, 253), "large": (512, 512, 600)}
-#: The C-arm's primary and secondary angles, in degrees.
-VIEWS = {"frontal": (0, 0), "oblique": (40, 20), "lateral": (90, 0), "axial": (0, 90)}
 #: Rows that repeat go through this many of the chest's cases.
 CASES = 5
 KEY = jax.random.key(0)
-_BATCHES = ("loop", "vmap", "jf.batch")
-
-
-class Job(NamedTuple):
-    """The call to time, how many items it does, and the worst errors of its results."""
-
-    call: Callable[[], Any]
-    count: int = 1
-    errors: Callable[[list[Any]], Row] | None = None
-
-
-def volume_file(folder: Path, name: str) -> Path:
-    """The CT of that size, written once."""
-    if not (path := folder / f"{name}.nii").exists():
-        ct = jf.read_volume(data_path("chest_ct.nii.gz"))
-        jf.io.write_volume(path, resized(ct, VOLUMES[name]))
-    return path
-
-
-def carm(ct: jf.Volume, side: int = 256, view: str = "frontal") -> jf.Camera:
-    """A 300 mm detector about the CT's center."""
-    angles = dict(zip(("primary", "secondary"), VIEWS[view], strict=True))
-    return jf.Camera.carm(
-        sdd=1100, sod=750, isocenter=ct.center, shape=(side, side), spacing=300 / side, **angles
-    )
-
-
-class Drr(NamedTuple):
-    """A rendering. `by` names what a gradient is taken by, and `source` how the CT is held."""
-
-    volume: str = "chest"
-    side: int = 256
-    view: str = "frontal"
-    source: str = "prepared"
-    interface: str = "function"
-    count: int = 1
-    by: str = ""
-    labels: int = 0
-
-    @property
-    def name(self) -> tuple[str, str, str]:
-        """The feature, the input and the interface."""
-        feature = f"gradient by the {self.by}" if self.by else "render"
-        feature = f"render_labels, {self.labels} labels" if self.labels else feature
-        sizes = f"{'x'.join(map(str, VOLUMES[self.volume]))} {self.source}, {self.side}x{self.side}"
-        batch = f" of {self.count}" * (self.interface in _BATCHES)
-        return feature, f"{sizes}, {self.view}", self.interface + batch
-
-    def scene(self, folder: Path) -> tuple[jf.Volume, jf.Camera]:
-        """The CT and the camera. Labels are ranges of HU that hold equally many voxels."""
-        ct = jf.read_volume(volume_file(folder, self.volume))
-        if self.labels:
-            edges = np.quantile(np.asarray(ct.values), np.arange(1, self.labels) / self.labels)
-            ct = ct.with_labels(np.digitize(ct.values, edges).astype(np.uint8))
-        return ct, carm(ct, self.side, self.view)
-
-    def poses(self, ct: jf.Volume) -> jf.Pose:
-        """A batch's poses, up to 6 degrees and 10 mm off on each axis."""
-        limits = np.repeat([0.1, 10], 3)
-        twists = np.random.default_rng(0).uniform(-limits, limits, (self.count, 6))
-        return jax.vmap(lambda twist: jf.Pose.exp(twist, ct.center))(twists)
-
-    def job(self, folder: Path) -> Job:
-        """The call, on inputs that are ready."""
-        (ct, camera), pose = self.scene(folder), jf.Pose.identity()
-        held: Any = ct if self.source == "raw" else jf.prepare(ct)
-        held = jf.attenuation(held) if self.by == "voxels" else held
-        held = jf.build_slabs(held, camera) if self.source == "slabs" else held
-        function: Any = jf.render
-        if self.labels:
-            function = partial(jf.render_labels, labels=list(range(self.labels)))
-        if self.by:
-            argument = {"voxels": 0, "pose": 2}[self.by]
-            function = jax.grad(lambda *scene: jnp.sum(jf.render(*scene) ** 2), argument)
-        if self.interface in _BATCHES:
-            pose = self.poses(ct)
-        single = jax.jit(function)
-        each = list(map(jf.Pose, pose.matrix)) if self.interface == "loop" else []
-        function = {
-            "function": function,
-            "loop": lambda *scene: [single(*scene[:2], one) for one in each],
-            "jit": single,
-            "vmap": jax.jit(jax.vmap(function, (None, None, 0))),
-            "jf.batch": partial(jf.batch.render, progress=False),
-        }[self.interface]
-        return Job(partial(function, *jax.block_until_ready((held, camera, pose))), self.count)
 
 
 class Registration(NamedTuple):
@@ -123,7 +35,7 @@ class Registration(NamedTuple):
     def name(self) -> tuple[str, str, str]:
         """The feature, the input and the interface."""
         sizes = f"{'x'.join(map(str, VOLUMES[self.volume]))} prepared, {self.side}x{self.side}"
-        batch = f" of {CASES}" * (self.interface in _BATCHES)
+        batch = f" of {CASES}" * (self.interface in BATCHES)
         return f"register, {self.start}", sizes, self.interface + batch
 
     def job(self, folder: Path) -> Job:
@@ -232,12 +144,6 @@ class Chest:
 
         return Job(partial(jf.track, self.ready, frames, poses[0]), len(frames), worst)
 
-    def bodies(self) -> Callable[[], Any]:
-        """The CT's left and right halves."""
-        halves = 1 + 2 * np.indices(self.ct.shape, np.int16)[0] // self.ct.shape[0]
-        ct, start = self.ct.with_labels(halves), self.case.starts["near"]
-        return partial(jf.register_bodies, ct, self.xray, start, labels=[1, 2])
-
 
 def _segment(method: str, interface: str, chest: Chest) -> Job:
     segment = partial(jf.segment, method=method)
@@ -257,11 +163,15 @@ def _histogram(image: jax.Array, drr: jax.Array) -> jax.Array:
     return jf.mutual_information(jf.joint_histogram(jf.unit_range(image), jf.unit_range(drr)))
 
 
-_PIXELS, _CT = "256x256", "256x256x253"
+_PIXELS, _CT, _TWO = "256x256", "256x256x253", "256x256x253 prepared, two views"
 _SEGMENTS = [("likelihood", "function"), ("neighbors", "function")]
 _SEGMENTS += [("context", interface) for interface in ("function", "jit", "vmap of 4")]
 TASKS = [
-    *(Drr(view=view) for view in VIEWS),
+    *(Drr(view=view) for view in VIEWS | ANGLES),
+    *(
+        Drr(volume, 512, "its first camera")
+        for volume in ("the wrist's radius", "the knee's femur")
+    ),
     *(Drr(side=side) for side in (64, 1536)),
     *(Drr("small", side) for side in (64, 256)),
     *(Drr("large", side) for side in (64, 256, 1536)),
@@ -269,8 +179,8 @@ TASKS = [
     Drr(source="slabs"),
     Drr(interface="jit"),
     Drr(interface="vmap"),
-    *(Drr(interface=interface, count=32) for interface in _BATCHES),
-    *(Drr(side=64, interface=interface, count=256) for interface in _BATCHES),
+    *(Drr(interface=interface, count=32) for interface in BATCHES),
+    *(Drr(side=64, interface=interface, count=256) for interface in BATCHES),
     *(Drr(view=view, interface="jit", by="pose") for view in ("frontal", "oblique", "lateral")),
     Drr(side=1536, interface="jit", by="pose"),
     *(Drr(interface=interface, count=16, by="pose") for interface in ("loop", "vmap")),
@@ -290,7 +200,17 @@ TASKS = [
     *(Registration("far", interface) for interface in ("vmap", "jf.batch")),
     Registration("far", volume="large", side=1536),
     _other("track", f"30 frames of {_PIXELS}", Chest.tracking),
-    _other("register_bodies", f"2 bodies, {_PIXELS}", Chest.bodies),
+    _other("register, rough cameras", _TWO, lambda c: studies.rough_cameras(c.ready, c.case)),
+    _other("register, clicks", _TWO, lambda c: studies.clicks(c.ready, c.case)),
+    _other("triangulate", "125 points, two views", lambda c: studies.triangulation(c.case)),
+    _other("register_bodies", "5 vertebrae, two views", lambda _: studies.bent_spine()),
+    _other("warp", "5 vertebrae", lambda _: studies.warping()),
+    _other("find_foreign", _PIXELS, lambda c: partial(jf.find_foreign, c.ready, c.xray, c.view[2])),
+    _other("read_mesh", "the knee's femur", lambda _: studies.mesh()),
+    _other("register, far", "real wrist, two views", lambda _: studies.wrist()),
+    _other("register_bodies", "real wrist, 3 bones", lambda _: studies.wrist_bones()),
+    _other("register, none", "real knee, two views", lambda _: studies.knee()),
+    _other("track", "real knee, 2 meshes, two views", lambda _: studies.knee_tracking()),
     _other("learn_prior", _PIXELS, lambda c: partial(jf.learn_prior, c.ready, c.xray, c.view[2])),
     _other("simulate_prior", _PIXELS, lambda c: partial(jf.simulate_prior, *c.view, key=KEY)),
     _other("mutual_information", _PIXELS, lambda c: partial(_histogram, c.xray.image, c.drr)),

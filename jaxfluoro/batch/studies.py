@@ -19,7 +19,7 @@ from ..io.files import PathLike
 from ..projection.prepared import Prepared, prepare
 from ..registration.job import Job, checked_job, checked_region, checked_xrays
 from ..registration.register import DEFAULT_SEARCH, run_job
-from ..registration.result import Result, Status
+from ..registration.result import Result
 from ..registration.search import Search
 from .checksum import (
     checksum,
@@ -202,5 +202,5 @@ def _outcome(trial: Trial, result: Result) -> Row:
         if trial.start is not None:
             numbers["start_mtre_mm"] = mtre(trial.start, truth, places)
     numbers |= dict(zip(_POSE, np.asarray(pose.matrix)[:3].ravel(), strict=True))
-    verdict = {"ok": bool(result.ok), "status": Status(int(result.status)).name}
+    verdict = {"ok": bool(result.ok), "status": result.status_name}
     return verdict | {name: float(value) for name, value in numbers.items()}

@@ -2,7 +2,6 @@
 
 from typing import final
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +10,7 @@ from jaxtyping import Array, Float
 from . import rotation
 from .checks import Numbers, check_affine, check_single, checked, is_traced
 from .linalg import affine, apply, invert_affine, matmul, transform
+from .stacks import AbstractStack
 from .summary import opaque, point, single
 
 _ORIGIN = (0.0, 0.0, 0.0)
@@ -19,7 +19,7 @@ _RIGID_TOLERANCE = 2e-3
 
 
 @final
-class Pose(eqx.Module):
+class Pose(AbstractStack):
     """A rigid motion of the volume: its point `x` sits at `matrix @ x` in the cameras' world.
 
     `a @ b` applies `b` first. A twist is a rotation vector (radians) about a center, followed by
@@ -118,6 +118,9 @@ class Pose(eqx.Module):
         """Move points [..., 3] of the volume into the cameras' world."""
         check_single("pose", self.matrix)
         return transform(self.matrix, checked_points(points))
+
+    def _batch_shape(self) -> tuple[int, ...]:
+        return np.shape(self.matrix)[:-2]
 
     def __matmul__(self, other: "Pose") -> "Pose":
         return Pose(_matmul(self.matrix, other.matrix))

@@ -14,7 +14,7 @@ from ..projection.prepared import Prepared
 from .job import DEFAULT_OBJECTIVE, checked_xrays
 from .multibody.assembly import Several, prepare_bodies
 from .multibody.starts import begin
-from .multibody.task import Poses, checked_task, with_landmarks
+from .multibody.task import USUAL_JOINTS, Poses, checked_task, with_landmarks
 from .multibody.turns import descend_all
 from .result import Result
 from .search import Search
@@ -33,7 +33,7 @@ def register_bodies(
     labels: Sequence[Any] | np.ndarray | None = None,
     search: Search | None = _JOINT_RANGE,
     landmarks: Landmarks | Mapping[Any, Landmarks] | None = None,
-    joints: Numbers = 1.0,
+    joints: Numbers = USUAL_JOINTS,
     objective: AbstractObjective = DEFAULT_OBJECTIVE,
     solver: AbstractSolver | None = None,
     resolution: int | None = None,

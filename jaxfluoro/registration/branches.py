@@ -29,11 +29,11 @@ def on_one_branch(results: Result) -> Result:
     A frame is ok if any path through its other pose is clearly dearer.
     """
     matrices, scores = results.alternatives.matrix[:, :2], results.alternative_scores[:, :2]
-    is_found = is_trusted(results.status)
+    found = is_found(results.status, has_twin=True)
     costs = jnp.log(jnp.maximum(scores, 1e-9)) / np.float32(np.log(RIVAL))
-    costs = jnp.where(is_found[:, None], costs - costs[:, :1], np.array([0, 99], np.float32))
+    costs = jnp.where(found[:, None], costs - costs[:, :1], np.array([0, 99], np.float32))
     jumps = degrees_between(matrices[:-1, :, None], matrices[1:, None]) / _JUMP
-    jumps = jnp.where((is_found[:-1] & is_found[1:])[:, None, None], jumps, 0)
+    jumps = jnp.where((found[:-1] & found[1:])[:, None, None], jumps, 0)
     totals = _cheapest(costs, jumps) + _cheapest(costs[::-1], jumps[::-1].mT)[::-1] + costs
     order = jnp.where((totals[:, 1] < totals[:, 0])[:, None], *_ORDERS)
     is_clear = jnp.abs(totals[:, 1] - totals[:, 0]) > 1
@@ -45,16 +45,16 @@ def on_one_branch(results: Result) -> Result:
     return dataclasses.replace(
         results,
         pose=Pose(alternatives[:, 0]),
-        status=jnp.where(is_found, status, results.status),
+        status=jnp.where(found, status, results.status),
         score=scores[:, 0],
         alternatives=Pose(alternatives),
         alternative_scores=scores,
     )
 
 
-def is_trusted(status: Any) -> Any:
-    """Whether a solid was found, be it as itself or as its twin."""
-    return (status == int(Status.OK)) | (status == int(Status.AMBIGUOUS))
+def is_found(status: Any, has_twin: Any) -> Any:
+    """Whether tracking may go on from a pose: it is ok, or ambiguous for a body that has a twin."""
+    return (status == int(Status.OK)) | (has_twin & (status == int(Status.AMBIGUOUS)))
 
 
 _ORDERS = np.array([[1, 0, 2, 3], [0, 1, 2, 3]], np.int32)

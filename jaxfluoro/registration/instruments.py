@@ -17,7 +17,7 @@ from ..projection.pyramid import VolumePyramid
 from ..stages import stage
 from .pyramid import canvas_for, windows
 from .region import Region
-from .unknowns import Projector
+from .unknowns import drr_of
 from .views import View
 
 
@@ -35,7 +35,7 @@ def _foreign(
     views: View, ct: VolumePyramid, point: Float[Array, "3"], pose: Pose
 ) -> Float[Array, "views r c"]:
     def one(view: View) -> Float[Array, "r c"]:
-        drr = Projector.of(ct, view.camera, view.camera.pixel_size(point))(pose)
+        drr = drr_of(ct, view.camera, pose, point)
         found = compare_with_drr(Xray(view.image, None, view.weight > 0), drr)
         # An object's blurred edge reaches past its outline.
         return dilate(found.probability, 1)

@@ -1,7 +1,6 @@
 """What a registration returns."""
 
 import enum
-from collections.abc import Iterator
 from typing import Any, final
 
 import equinox as eqx
@@ -10,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Integer
 
-from ..control import take
 from ..geometry.camera import Camera
 from ..geometry.checks import Numbers, is_traced
 from ..geometry.eager import library
 from ..geometry.linalg import matmul
 from ..geometry.pose import Pose
+from ..geometry.stacks import AbstractStack
 from .planning import Projection, project_points
 
 
@@ -96,12 +95,11 @@ class History(eqx.Module):
     def trimmed(self) -> "History":
         """The steps that were taken. This works outside jit only."""
         count = int(self.count)
-        poses = Pose(self.poses.matrix[:count])
-        return History(poses, self.losses[:count], self.levels[:count], self.count)
+        return History(self.poses[:count], self.losses[:count], self.levels[:count], self.count)
 
 
 @final
-class Result(eqx.Module):
+class Result(AbstractStack):
     """A pose, and how far to trust it. A batch of them can be indexed and iterated.
 
     Attributes:
@@ -135,6 +133,12 @@ class Result(eqx.Module):
     def ok(self) -> Bool[Array, "*batch"]:
         """Whether the pose can be trusted."""
         return self.status == int(Status.OK)
+
+    @property
+    def status_name(self) -> Any:
+        """The status's name, such as "OK"; for a batch, a list. This works outside jit only."""
+        names = [Status(status).name for status in np.ravel(self.status)]
+        return np.reshape(names, np.shape(self.status)).tolist()
 
     @property
     def message(self) -> str:
@@ -176,23 +180,8 @@ class Result(eqx.Module):
         depth = "unknown" if camera.is_parallel and len(self.cameras) == 1 else _in_mm(along)
         return f"predicted error {_in_mm(sum(across))} across {name} and {depth} along it"
 
-    def __len__(self) -> int:
-        if not self.status.ndim:
-            raise TypeError("this is one result, not a batch of them")
-        return len(self.status)
-
-    def __bool__(self) -> bool:
-        return True  # Or Python would ask for the length.
-
-    def __getitem__(self, index: Any) -> "Result":
-        # JAX would clamp an index that is out of range, and reach into the fields' own axes.
-        numbers = np.arange(self.status.size).reshape(len(self), *self.status.shape[1:])
-        if is_traced(index):
-            return take(self, index)
-        return take(self, np.unravel_index(numbers[index], numbers.shape))
-
-    def __iter__(self) -> Iterator["Result"]:
-        return (self[index] for index in range(len(self)))
+    def _batch_shape(self) -> tuple[int, ...]:
+        return np.shape(self.status)
 
     def __repr__(self) -> str:
         if is_traced(self) or not isinstance(self.status, jax.Array | np.ndarray):

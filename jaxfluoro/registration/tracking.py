@@ -19,23 +19,24 @@ from ..projection.prepared import Prepared
 from ..projection.slabs import Slabs
 from ..stages import stage
 from .attempt import Attempt, attempt, check_rivals
-from .branches import is_trusted, on_one_branch
+from .branches import is_found, on_one_branch
 from .candidates import best_of
 from .job import DEFAULT_OBJECTIVE, Job, checked_job
 from .multibody.assembly import Several, prepare_bodies
 from .multibody.following import track_bodies
-from .multibody.task import Poses, checked_task
+from .multibody.task import USUAL_JOINTS, Poses, checked_task
 from .pipeline import result_of
 from .pyramid import as_shown
 from .refine import Values
 from .register import DEFAULT_SEARCH
-from .result import Result, Status
+from .result import Result
 from .runs import checked_instants, follow_all, forecast
 from .search import Search, propose
 from .search.proposal import unsearched, values_at
 from .solve import FROM_COARSE, empty_slabs
 from .solvers import AbstractSolver
 from .terms.objective import AbstractObjective
+from .views import may_have_twin
 
 # The most pixels along a side, by default. Slabs resolve hardly more.
 _RESOLUTION = 160
@@ -75,7 +76,7 @@ def track(
     radius: Numbers | None = None,
     labels: LabelChoice | None = None,
     resolution: int | None = None,
-    joints: Numbers = 1.0,
+    joints: Numbers | None = None,
 ) -> Any:
     """Register each frame from where the motion so far leads. Under jit and vmap this is one scan.
 
@@ -103,11 +104,17 @@ def track(
             raise ValueError(
                 "target, radius and labels choose a part of one volume, not of several"
             )
+        joints = USUAL_JOINTS if joints is None else joints
         task = checked_task(
             prepare_bodies(volume), pose, objective, solver, resolution, search, joints
         )
         instants = checked_instants(frames, None, objective)
         return track_bodies(task, next(instants), instants, pose)
+    if joints is not None:
+        raise ValueError(
+            "joints holds several bodies together, but one volume moves as one rigid body; to give "
+            "each bone a pose of its own, pass prepare_bodies(ct, labels) as the volume"
+        )
     if isinstance(pose, Mapping):
         raise ValueError(
             "starts for each label need several bodies: pass prepare_bodies(ct, labels)"
@@ -127,7 +134,7 @@ def track(
     carry = _Carry(start, values, start, np.array(False), np.array(np.inf, np.float32), slabs)
     results = follow_all(_follow, (job, search), carry, first, instants)
     results = jax.tree.map(jnp.asarray, results)
-    return on_one_branch(results) if _has_twins(job, first) else results
+    return on_one_branch(results) if may_have_twin(is_mesh, len(first)) else results
 
 
 def _follow(
@@ -135,14 +142,11 @@ def _follow(
 ) -> tuple[_Carry, Result]:
     """One frame's result. If it is not ok at first, the frame is searched."""
     job, search = fixed
+    has_twin = may_have_twin(job.volume.depths is not None, len(xrays))
     xrays, (pose, values) = (
         as_shown(xrays, job.volume),
         _expected(carry._replace(slabs=None), job.region.center),
     )
-
-    def is_found(new: Attempt) -> Any:
-        status = new.verdict.status
-        return is_trusted(status) if _has_twins(job, xrays) else status == int(Status.OK)
 
     def once(number: Any, _: Any) -> Attempt:
         proposal = near = unsearched(values, pose, FROM_COARSE)
@@ -154,7 +158,7 @@ def _follow(
         return check_rivals(job, xrays, new, carry.pose, search, is_due, number > 0)
 
     def merge(number: Any, _: Attempt, new: Attempt) -> tuple[Attempt, Any]:
-        return new, ~is_found(new) & (number == 0) & (search is not None)
+        return new, ~is_found(new.verdict.status, has_twin) & (number == 0) & (search is not None)
 
     last = retry(once, merge, traced=is_traced(carry))
     score, xp = last.verdict.score, library(carry)
@@ -162,7 +166,7 @@ def _follow(
     before = choose(carry.is_fresh, lambda: carry.pose, lambda: last.pose)
     lost = {"before": carry.pose, "is_fresh": xp.array(False), "score": xp.full_like(score, np.inf)}
     following = choose(
-        is_found(last),
+        is_found(last.verdict.status, has_twin),
         lambda: _Carry(last.pose, last.values, before, xp.array(True), score, last.found.slabs),
         lambda: carry._replace(slabs=last.found.slabs, **lost),
     )
@@ -176,7 +180,3 @@ def _expected(carry: _Carry, point: Float[Array, "3"]) -> tuple[Pose, Values]:
     if isinstance(carry.values, Pose):
         return pose, pose
     return pose, carry.values._replace(poses=carry.values.poses @ (carry.pose.inverse() @ pose))
-
-
-def _has_twins(job: Job, xrays: Sequence[Xray]) -> bool:
-    return job.volume.depths is not None and len(xrays) == 1

@@ -76,6 +76,13 @@ class Projector(NamedTuple):
         return self._replace(known=(pose, self(pose)))
 
 
+def drr_of(
+    volume: VolumePyramid, camera: Camera, pose: Pose, point: Float[Array, "3"]
+) -> Float[Array, "r c"]:
+    """A DRR from the pyramid level that suits the camera's pixels at a point of the world."""
+    return Projector.of(volume, camera, camera.pixel_size(point))(pose)
+
+
 class Axes(NamedTuple):
     """The ways in which one view can change.
 

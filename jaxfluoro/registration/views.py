@@ -1,6 +1,6 @@
 """One X-ray at one pyramid level, as an objective sees it."""
 
-from typing import final
+from typing import Any, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -14,6 +14,14 @@ from ..geometry.images import resample
 ROOM = 1.15
 # To fill a square canvas with an oblong field, pixels may be this many times as long as wide.
 _MOST_STRETCH = 1.5
+
+
+def may_have_twin(is_mesh: Any, views: int) -> Any:
+    """Whether a body may have a twin: a second pose that casts nearly the same shadow.
+
+    A mesh in one view may, since metal shows only its outline. `is_mesh` may be an array.
+    """
+    return is_mesh & (views == 1)
 
 
 @final

@@ -91,3 +91,25 @@ def test_mtre_sees_depth_and_mrpd_does_not():
     assert jf.mrpd(pose, truth, origin, parallel((0, 1, 1))) == pytest.approx(8**0.5, abs=1e-4)
     turned = truth.perturb((0, 0, np.pi / 3, 0, 0, 0))
     assert jf.mtre(turned, truth, [(10, 0, 5), (0, 30, 0)]) == pytest.approx(20, abs=1e-3)
+
+
+def test_a_stack_of_poses_is_indexed_like_an_array():
+    matrices = np.tile(np.eye(4), (2, 3, 1, 1))
+    matrices[..., 0, 3] = np.arange(6).reshape(2, 3)
+    poses = Pose.from_matrix(matrices)
+    assert len(poses) == 2 and [float(pose.shift[0]) for pose in poses[-1]] == [3, 4, 5]
+    for index in ((1, 2), np.s_[:, 1:], np.array([True, False])):
+        assert_allclose(poses[index].matrix, matrices[index])
+    assert_allclose(jax.jit(lambda poses, n: poses[n])(poses, 1).matrix, matrices[1])
+    for index in (2, (0, 0, 0)):
+        with pytest.raises(IndexError):
+            poses[index]
+
+
+def test_one_pose_is_no_sequence():
+    pose = Pose.identity()
+    assert pose and not np.iterable(pose)
+    assert np.asarray(pose).shape == () and np.asarray([pose, pose]).shape == (2,)
+    for use in (len, list, lambda pose: pose[0]):
+        with pytest.raises(TypeError, match="one pose"):
+            use(pose)

@@ -1,6 +1,7 @@
 """Several bodies in one buffer, in tables of one length, so that any number share a program."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -13,6 +14,7 @@ from ...control import choose, take
 from ...geometry.checks import is_traced
 from ...geometry.eager import library
 from ...geometry.volume import Volume, attenuation
+from ...projection.grid import bordered_shape
 from ...projection.prepared import Prepared, halved, laid_out, prepare
 from ...projection.pyramid import VolumePyramid, buffer_length
 from ...stages import stage
@@ -40,6 +42,7 @@ class Bodies(eqx.Module):
 
     Attributes:
         keys: Each body's label or name.
+        shapes: The shape of each body's pyramid levels.
         parts: One buffer, and each body's layout and outline, stacked.
         joints: Where they touch.
         is_mesh: Which of them are meshes.
@@ -48,6 +51,7 @@ class Bodies(eqx.Module):
     """
 
     keys: tuple[Hashable, ...] = eqx.field(static=True)
+    shapes: tuple[tuple[tuple[int, ...], ...], ...] = eqx.field(static=True)
     parts: VolumePyramid
     joints: Joints
     is_mesh: Bool[Array, "*batch bodies"]
@@ -77,7 +81,7 @@ def prepare_bodies(
         raise ValueError(f"give 1 to {MOST_BODIES} bodies, each of them once, not {list(keys)}")
     if isinstance(volume, Mapping):
         parts = [_laid_out(key, volume[key]) for key in keys]
-        return Bodies(keys, _packed(parts), _joints([]), _are_meshes(parts), None, None)
+        return _assembled(keys, parts, [], None, None)
     if is_traced(volume):
         raise ValueError(
             "labels cannot be cut out of a CT that is being traced; call "
@@ -88,9 +92,21 @@ def prepare_bodies(
         cutouts, contacts = cut_out(ct, keys)
         whole = halved(ct) if ct.values.size > _LARGE else attenuation(ct.with_labels(None))
         parts = [laid_out(*cutout) for cutout in cutouts]
-        tables = _packed(parts), _joints(contacts), _are_meshes(parts)
-        return Bodies(
-            keys, *tables, prepare(whole).pyramid, prepare(without(whole, cutouts)).pyramid
+        tissue = without(whole, cutouts)
+        return _assembled(keys, parts, contacts, prepare(whole).pyramid, prepare(tissue).pyramid)
+
+
+def unpacked(bodies: Bodies) -> Iterator[Prepared]:
+    """Each body as a prepared volume of its own, copied out of the shared buffer."""
+    xp, start = library(bodies), 0
+    parts = jax.tree.map(xp.asarray, bodies.parts)
+    for index, shapes in enumerate(bodies.shapes):
+        own = slice(start, start := start + sum(math.prod(bordered_shape(s)) for s in shapes))
+        corners, overview, frames = (jnp.asarray(table[index]) for table in parts.outline)
+        is_mesh = parts.depths is not None and (xp is jnp or np.asarray(bodies.is_mesh)[index])
+        depths = jnp.asarray(parts.depths[own]) if is_mesh else None
+        yield Prepared(
+            jnp.asarray(parts.voxels[own]), frames, corners, None, shapes, overview, depths
         )
 
 
@@ -126,6 +142,18 @@ def _laid_out(key: Hashable, volume: Any) -> Prepared:
     )
 
 
+def _assembled(
+    keys: tuple[Hashable, ...],
+    parts: Sequence[Prepared],
+    contacts: Sequence[Sequence[Contact]],
+    whole: VolumePyramid | None,
+    tissue: VolumePyramid | None,
+) -> Bodies:
+    shapes = tuple(part.shapes for part in parts)
+    is_mesh = jnp.asarray(np.resize([part.depths is not None for part in parts], MOST_BODIES))
+    return Bodies(keys, shapes, _packed(parts), _joints(contacts), is_mesh, whole, tissue)
+
+
 def _packed(parts: Sequence[Prepared]) -> VolumePyramid:
     xp, ends = library(parts), np.cumsum([0, *(part.length for part in parts)])
     spare = buffer_length(int(ends[-1]), max(part.grid.reach for part in parts)) - ends[-1]
@@ -143,10 +171,6 @@ def _packed(parts: Sequence[Prepared]) -> VolumePyramid:
     layout, outline = jax.tree.map(lambda *leaves: jnp.asarray(xp.stack(leaves)), *rows)
     has_mesh = any(part.depths is not None for part in parts)
     return VolumePyramid(buffer("voxels"), layout, outline, buffer("depths") if has_mesh else None)
-
-
-def _are_meshes(parts: Sequence[Prepared]) -> Bool[Array, " bodies"]:
-    return jnp.asarray(np.resize([part.depths is not None for part in parts], MOST_BODIES))
 
 
 def _joints(contacts: Sequence[Sequence[Contact]]) -> Joints:

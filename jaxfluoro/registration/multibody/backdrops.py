@@ -12,7 +12,7 @@ from ...geometry.camera import Camera
 from ...geometry.pose import Pose
 from ...projection.pyramid import VolumePyramid
 from ...stages import stage
-from ..unknowns import Projector
+from ..unknowns import drr_of
 from ..views import View
 from .assembly import Bodies, by_kind
 
@@ -39,13 +39,6 @@ def against(
     if bodies.tissue is None:
         return views
     return _add_tissue(views, point, bodies.tissue, posture.tissue)
-
-
-def drr_of(
-    volume: VolumePyramid, camera: Camera, pose: Pose, point: Float[Array, "3"]
-) -> Float[Array, "r c"]:
-    """A DRR from the pyramid level that suits the camera's pixels at `point`."""
-    return Projector.of(volume, camera, camera.pixel_size(point))(pose)
 
 
 @stage

@@ -13,10 +13,11 @@ from ...geometry.eager import library
 from ...geometry.pose import Pose
 from ...geometry.xray import Xray
 from ...stages import is_tracing
-from ..branches import is_trusted, on_one_branch
+from ..branches import is_found, on_one_branch
 from ..result import Result, Status
 from ..rough import refines
 from ..runs import follow_all, forecast
+from ..views import may_have_twin
 from .assembly import MOST_BODIES
 from .starts import begin, no_rivals
 from .task import Poses, Task
@@ -38,7 +39,7 @@ def track_bodies(
     start = begin(task, first, poses, {})[0]
     carry = _Carry(start, start.posture.poses, np.zeros(MOST_BODIES, bool))
     results = task.by_key(follow_all(_follow, task, carry, first, rest), axis=1)
-    if len(first) > 1 or task.bodies.parts.depths is None:
+    if not may_have_twin(task.bodies.parts.depths is not None, len(first)):
         return results
     for index, (key, result) in enumerate(results.items()):
         results[key] = select(task.bodies.is_mesh[index], on_one_branch(result), result)
@@ -58,14 +59,13 @@ def _follow(task: Task, carry: _Carry, xrays: list[Xray]) -> tuple[_Carry, Resul
     start, shown = choose(is_due, anew, lambda: (start, xrays))
     results, posture = descend_all(task, shown, start, xrays)
 
-    is_mesh = xp.asarray(task.bodies.is_mesh)[:count] & (len(xrays) == 1)
-    status = xp.asarray(results.status)
-    is_found = xp.where(is_mesh, is_trusted(status), status == int(Status.OK))
-    is_found = put(np.zeros(MOST_BODIES, bool), slice(count), is_found)
-    last = xp.where(is_found[:, None, None], posture.poses, carry.last)
-    before = xp.where((is_found & carry.is_fresh)[:, None, None], carry.last, last)
+    has_twin = may_have_twin(xp.asarray(task.bodies.is_mesh)[:count], len(xrays))
+    found = is_found(xp.asarray(results.status), has_twin)
+    found = put(np.zeros(MOST_BODIES, bool), slice(count), found)
+    last = xp.where(found[:, None, None], posture.poses, carry.last)
+    before = xp.where((found & carry.is_fresh)[:, None, None], carry.last, last)
     poses = forecast(last, before, xp.asarray(task.bodies.parts.outline.corners).mean(1))
     posture = posture._replace(poses=poses)
-    is_anywhere = None if start.is_anywhere is None else start.is_anywhere & ~is_found
+    is_anywhere = None if start.is_anywhere is None else start.is_anywhere & ~found
     following = Start(posture, no_rivals(xp), np.True_, start.status, is_anywhere)
-    return _Carry(jax.tree.map(xp.asarray, following), last, is_found), results
+    return _Carry(jax.tree.map(xp.asarray, following), last, found), results

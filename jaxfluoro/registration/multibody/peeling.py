@@ -18,8 +18,8 @@ from ...geometry.xray import Xray
 from ...projection.pyramid import VolumePyramid
 from ...stages import stage
 from ..terms.correlation import LocalNCC
+from ..unknowns import drr_of
 from ..views import View
-from .backdrops import drr_of
 
 # For each band of detail: the sigma of its coarse end, and that of the window for its gain.
 _BANDS = ((2.0, 8.0), (5.0, 14.0), (12.0, 24.0))

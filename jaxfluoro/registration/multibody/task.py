@@ -17,16 +17,18 @@ from ...geometry.pose import Pose
 from ...geometry.xray import Xray
 from ...projection.pyramid import Outline
 from ...stages import stage
-from ..job import checked_landmarks, checked_method
+from ..job import checked_landmarks, checked_method, is_default
 from ..result import Result
 from ..search import Search
 from ..solvers import AbstractSolver
 from ..terms.clicks import ClicksTerm
 from ..terms.objective import AbstractObjective
-from .assembly import Bodies
+from .assembly import Bodies, unpacked
 
 #: One pose for all bodies, or poses for some of them.
 type Poses = Pose | Mapping[Any, Pose] | None
+#: The default of `joints`.
+USUAL_JOINTS = 1.0
 # A body's window holds a part of the image's evidence, and its springs are weakened to match.
 _STIFFNESS = np.float32(0.3)
 # A landmark of a CT moves with the nearest body within this many mm.
@@ -88,7 +90,20 @@ def checked_task(
         if pose is not None and not (isinstance(pose, Pose) and pose.matrix.ndim == 2):
             raise TypeError("each start must be one Pose; of a result, take result.pose")
     solver = checked_method(objective, solver, resolution)
+    if not is_default(objective):  # That suits any volume, so no body need be copied for it.
+        _check_objective(objective, bodies)
     return Task(bodies, objective, solver, resolution, search, _STIFFNESS * joints)
+
+
+def _check_objective(objective: AbstractObjective, bodies: Bodies) -> None:
+    """The objective renders each body on its own, so it must suit each, and not the whole CT."""
+    for key, body in zip(bodies.keys, unpacked(bodies), strict=True):
+        try:
+            objective.check(body)
+        except ValueError as error:
+            raise ValueError(
+                f"the objective must suit each body, and does not suit {key!r}: {error}"
+            ) from error
 
 
 def with_landmarks(

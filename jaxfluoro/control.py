@@ -1,4 +1,4 @@
-"""Control flow between compiled stages.
+"""Loops and branches between stages, which are the compiled programs of `stages`.
 
 Where values are known, Python runs the loop or takes the branch. Each stage is then a program of
 its own, which is compiled once, on first use, and shared by all its callers. Under jit or vmap the
@@ -55,7 +55,7 @@ def retry[Output](
         attempt: Takes its number, and what has been kept. That is None or zeros for the first.
         merge: Takes the number, what has been kept (at first, the first attempt) and the new
             attempt. Returns what to keep, and whether to go on.
-        traced: Whether to make one loop of it, in which `attempt` is compiled once.
+        traced: Whether to compile it as one loop, in which `attempt` is compiled once.
     """
 
     def body(state: Any) -> tuple[Any, None, Any]:

@@ -42,7 +42,7 @@ class Wrist(NamedTuple):
     """What `wrist` returns.
 
     Attributes:
-        radius: The radius, cut from the CT; not in HU.
+        radius: The radius bone, cut from the CT. Its values are not in HU.
         xrays: The two views of the first instant (frame 99), with their cameras.
         later_xrays: The two views of the second instant (frame 158).
         pose: A rough fit of the radius to `xrays`. There is no ground truth.
@@ -58,8 +58,8 @@ class WristBones(NamedTuple):
     """What `wrist_bones` returns. The keys are "radius", "ulna" and "metacarpals".
 
     Attributes:
-        volumes: The bones, each cut from the CT into a frame of its own; not in HU. The second and
-            third metacarpals are one body.
+        volumes: The bones, each cut from the CT into a coordinate frame of its own. Their values
+            are not in HU. The second and third metacarpals are one body.
         poses: A rough fit of each to `wrist().xrays`. There is no ground truth.
     """
 
@@ -85,8 +85,8 @@ class KneeSingle(NamedTuple):
     Attributes:
         meshes: The STL files of the implant's components, "femur" and "tibia".
         xrays: Three frames of one view, with their camera.
-        poses: The study's own fits of each component, with an axis of three frames. They are fits
-            to one view, so their depth is weak.
+        poses: The study's own fits of each component, stacked for the three frames. They are fits
+            to one view, so their depth is uncertain.
     """
 
     meshes: dict[str, Path]
@@ -95,13 +95,15 @@ class KneeSingle(NamedTuple):
 
 
 def lumbar_ct(*, labels: bool = False) -> Volume:
-    """A CT of the lumbar spine and pelvis, at 3 mm. The lower spine is near (0, -135, 300).
+    """A CT of the lumbar spine and pelvis, with 3 mm voxels.
 
-    It is the example CT of TotalSegmentator (Wasserthal et al.; the repository is Apache-2.0).
+    It is the example CT of TotalSegmentator (Wasserthal et al.; the repository is Apache-2.0). The
+    lower spine is near (0, -135, 300) in the CT's frame.
 
     Args:
-        labels: Whether to attach its label map, which TotalSegmentator's model made: the sacrum
-            is 25, S1 26, L5 to L1 27 to 31, the femurs 75 and 76, and the hips 77 and 78.
+        labels: Whether to attach its label map, which TotalSegmentator's model made. In it, the
+            sacrum has the value 25, S1 26, L5 to L1 27 to 31, the femurs 75 and 76, and the hips 77
+            and 78.
     """
     label_map = fetch("lumbar_labels.nii.gz") if labels else None
     return read_volume(fetch("lumbar_ct.nii.gz"), unit="hu", labels=label_map)

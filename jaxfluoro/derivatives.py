@@ -42,7 +42,7 @@ def without_derivative[Tree](outputs: Tree, source: jax.Array, message: str) -> 
 
 
 def constant[Tree](tree: Tree) -> Tree:
-    """`stop_gradient` for a pytree that also holds settings."""
+    """`stop_gradient` for a pytree that also has leaves other than arrays."""
     return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if _may_vary(x) else x, tree)
 
 

@@ -1,4 +1,4 @@
-"""Running one function on many examples, over the devices and hosts of a mesh."""
+"""Running one function on many examples, over the devices and hosts of a JAX device mesh."""
 
 import functools
 from collections.abc import Callable

@@ -1,6 +1,7 @@
 """Volumes made from formulas, for trying the library without a scan.
 
-Edges are partial volumes of smooth shapes, so one phantom looks alike at every spacing.
+A voxel on a shape's edge is filled in proportion to how much of it lies inside, so one phantom
+looks alike at every spacing.
 """
 
 import itertools
@@ -47,9 +48,10 @@ _ORGANS = (
 def lumbar(spacing: Numbers = 2.0) -> Volume:
     """A lumbar spine with sacrum, iliac wings and last ribs, in a body with organs and gas; in HU.
 
-    It fills 320 x 224 x 256 mm of LPS space, with the body of L3 at the origin. The labels 1 to 5
-    are L1 to L5, 6 is the sacrum, 7 the iliac wings and 8 the ribs. No two vertebrae are alike, and
-    left differs from right: the liver is on the right, and the stomach's gas on the left.
+    It fills 320 x 224 x 256 mm of LPS space, with the body of L3 at the origin. In its label map,
+    the values 1 to 5 are L1 to L5, 6 is the sacrum, 7 the iliac wings and 8 the ribs. No two
+    vertebrae are alike, and left differs from right: the liver is on the right, and the stomach's
+    gas on the left.
 
     Args:
         spacing: The mm between voxels, as one number or along (x, y, z).
@@ -95,9 +97,10 @@ def vessels(spacing: Numbers = 1.0, *, seed: int = 0) -> Volume:
     while tips:
         point, heading, radius, steps = tips.pop(0)
         for _ in range(steps):
-            # The pull towards the middle grows steeply near the walls, and keeps the tree inside.
-            pull = -((point / 52) ** 5) * np.where(point * heading > 0, 1, 0)
-            heading = heading + 0.25 * random.normal(size=3) + pull
+            # The steering toward the middle grows steeply near the walls, and keeps the tree
+            # inside.
+            inward = -((point / 52) ** 5) * np.where(point * heading > 0, 1, 0)
+            heading = heading + 0.25 * random.normal(size=3) + inward
             heading /= np.linalg.norm(heading)
             half = 2.5 * heading
             box, points = canvas.around(point + half, np.abs(half) + radius)
@@ -172,9 +175,9 @@ def _vertebra(points: list[np.ndarray], half: _Point, reach: _Point) -> _Distanc
 
 
 def _ellipsoid(points: list[np.ndarray], radii: _Point) -> _Distance:
-    level = np.sqrt(sum((p / r) ** 2 for p, r in zip(points, radii, strict=True)) + 1e-12)
+    scaled = np.sqrt(sum((p / r) ** 2 for p, r in zip(points, radii, strict=True)) + 1e-12)
     slope = np.sqrt(sum((p / r**2) ** 2 for p, r in zip(points, radii, strict=True)) + 1e-16)
-    return np.asarray(level * (level - 1) / slope)
+    return np.asarray(scaled * (scaled - 1) / slope)
 
 
 def _capsule(points: list[np.ndarray], start: _Point, end: _Point, radius: _Number) -> _Distance:

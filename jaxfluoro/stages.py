@@ -1,4 +1,8 @@
-"""Stages: the compiled programs that a registration is made of."""
+"""Stages: the separately compiled programs that a registration is made of.
+
+Compiling takes far longer than registering. Small programs can be shared by many callers, and are
+compiled only if they are needed.
+"""
 
 import contextvars
 import functools
@@ -14,7 +18,8 @@ from .geometry.checks import is_traced
 type Runner = Callable[[Any, list[Any], Hashable], Any]
 #: The command line sets this while it runs, to keep programs from one run to the next.
 RUNNER: contextvars.ContextVar[Runner | None] = contextvars.ContextVar("runner", default=None)
-#: It sets this to show progress. It is called with a step's name, the parts done and the most.
+#: The command line sets this to show progress. It is called with a step's name, the number of its
+#: parts that are done, and their total.
 REPORTER: contextvars.ContextVar[Callable[[str, int, int], None] | None] = contextvars.ContextVar(
     "reporter", default=None
 )

@@ -28,7 +28,19 @@ from .table import CHECK_LENGTH
 
 # The first letter keeps a checksum text in a spreadsheet, and says which kind it is.
 _PRESENT, _PRINTED = "k", "h"
-_PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, np.dtype, enum.Enum)
+_SCALARS = (
+    type(None),
+    type(...),
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    range,
+    np.dtype,
+    enum.Enum,
+)
 
 
 def checksum(value: Any) -> str:
@@ -79,7 +91,7 @@ def _digest(value: Any, parents: tuple[int, ...]) -> str:
         array = np.asarray(jax.random.key_data(jax.numpy.asarray(value)) if is_key else value)
         digest.update(f"{value.dtype} {value.shape}".encode())
         digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    elif isinstance(value, _PLAIN):
+    elif isinstance(value, _SCALARS):
         digest.update(repr(value).encode())
     elif isinstance(value, Mapping | Set):
         items = value.items() if isinstance(value, Mapping) else value

@@ -29,13 +29,15 @@ def apply(
     size: int = 1,
     progress: bool = True,
 ) -> Any:
-    """`function(example, *shared)` for each example, as a pytree of NumPy arrays.
+    """Run `function(example, *shared)` for each example, a few at a time to bound the memory.
+
+    The results are stacked, as a pytree of NumPy arrays.
 
     Args:
         function: Anything that works under jit and vmap.
         examples: A pytree whose arrays share a leading axis, of any length.
         shared: What all examples use, such as a prepared volume. It goes to each device once.
-        mesh: The devices to spread over. By default, JAX's default device.
+        mesh: A `jax.sharding.Mesh` of the devices to use. By default, JAX's default device.
         size: The examples that a device takes at once, under `vmap`. This bounds its memory.
         progress: Whether to show a progress bar.
     """
@@ -67,10 +69,10 @@ def render(
     """A DRR for each of a stack of cameras, of poses, or of both in pairs.
 
     Args:
-        volume: In either unit, prepared, or as slabs.
+        volume: A volume in HU or as attenuation, or the result of `prepare` or `build_slabs`.
         cameras: One camera, or a stack such as `vmap` makes.
         poses: One pose, or a stack. By default, the identity.
-        mesh: The devices to spread over.
+        mesh: A `jax.sharding.Mesh` of the devices to use.
         progress: Whether to show a progress bar.
     """
     poses = Pose.identity() if poses is None else poses

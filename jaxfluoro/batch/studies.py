@@ -41,12 +41,13 @@ class Trial(NamedTuple):
     """One registration of a study.
 
     Attributes:
-        name: What tells this trial from all others in the table.
+        name: The name of the trial's row, which must be unique in the table.
         xrays: One or more views.
-        start: The starting pose. With none, the search is everywhere.
+        start: The starting pose. Without one, every position and orientation is searched.
         truth: The true pose, if the table should have errors.
-        targets: Points [..., 3] of the volume at which errors are measured and predicted. By
-            default, the corners of a 100 mm cube about the pivot.
+        targets: Points [..., 3] in the volume's frame, at which errors are measured and predicted.
+            Unlike those of `mtre`, they are not in the cameras' world. By default, the corners of a
+            100 mm cube about the pivot.
         notes: More columns, such as `{"photons": 1e5}`. All trials must have the same ones.
     """
 
@@ -69,17 +70,18 @@ def study(
     trust_old_rows: bool = False,
     **options: Any,
 ) -> list[Row]:
-    """Register each trial that the CSV table at `path` lacks, and add its row at once.
+    """Register many trials, and write a row of a CSV table for each as soon as it is done.
 
-    A study that was killed goes on where it stopped. Several studies can share a table, one after
-    another, if their trials' names differ. A name that is there with other inputs is refused.
+    Trials that the table already has are skipped, so a study that was interrupted goes on where it
+    stopped. Several studies can share a table, one after another, if their trials' names differ. A
+    name that is there with other inputs is refused.
 
     Args:
         path: The table.
-        volume: In either unit, or prepared.
-        trials: A generator keeps only a few in memory. With a mesh or a `size`, each new shape of
-            X-ray compiles anew.
-        mesh: The devices to spread over.
+        volume: A volume in HU or as attenuation, or the result of `prepare`.
+        trials: Any iterable of `Trial`. A generator keeps only a few in memory. With a `mesh` or a
+            `size`, each new shape of X-ray compiles anew.
+        mesh: A `jax.sharding.Mesh` of the devices to use.
         size: The trials that a device takes at once, under `vmap`. Raise it on a GPU.
         progress: Whether to show a progress bar.
         trust_old_rows: Whether to keep rows of version 0.1.0 whose inputs cannot be confirmed. Its

@@ -2,7 +2,8 @@
 
 A blade's edge is straight, the image steps down along all of it, and its shadow shows next to no
 detail. A Hough transform proposes the straight edges, and each is judged by the profiles across it.
-Places and distances are in cells from the image's middle.
+Places and distances are measured from the image's middle, in cells, which are the pixels of a
+reduced image. The penumbra is the blurred band along a shadow's edge.
 """
 
 from typing import Any, NamedTuple
@@ -36,7 +37,7 @@ class _Edge(NamedTuple):
         dark: The gray level past the penumbra, as a share of that before it.
         tail: The gray level well beyond the edge, as a share of that past the penumbra.
         variance: That of the gray level before the penumbra, relative to its square.
-        detail: The mean slope in the shadow, other than a fading outwards, relative to the step.
+        detail: The mean slope in the shadow, other than a fading outward, relative to the step.
         bright: The share of the shadow that is nearly as bright as the field.
         is_unmasked: Whether the mask reaches past the line.
     """
@@ -93,7 +94,7 @@ def _are_blades(edges: _Edge) -> Bool[AnyArray, " n"]:
     is_sharp = (edges.width <= 3.5) & (edges.straight > 0.9) & (edges.span > 0.5)
     # The side of a body has even air beside it, and keeps darkening.
     is_no_body = (edges.variance > 0.03) | (edges.tail > 0.7) | (dark < 0.07)
-    # What covers the image's middle is the patient, unless it is plainly not.
+    # What covers the image's middle is the patient, unless it is clearly not.
     is_aside = (limit > 0) | (is_sharp & (dark < 0.07) & (edges.tail > 0.7) & (limit > -SIDE / 4))
     is_long = (edges.length >= 20) & (edges.span < 1.3) & is_aside
     is_blank = is_long & (edges.bright < 0.02) & (detail < 0.01) & (dark < 0.6)
@@ -104,12 +105,12 @@ def _are_blades(edges: _Edge) -> Bool[AnyArray, " n"]:
     is_likely = is_blank & (edges.straight > 0.6) & (dark < 0.2) & (detail < 0.004)
     is_likely &= edges.length >= 50
 
-    # Blades come at right angles to each other, and most face a twin across the middle.
+    # Blades come at right angles to each other, and most face another across the middle.
     turn = edges.angle[:, None] - edges.angle
     is_square = (xp.abs(xp.sin(2 * turn)) < 0.14) & (xp.cos(turn) < 0.5)
-    is_twin = is_square & (xp.cos(turn) < -0.5) & (xp.abs(limit[:, None] - limit) < SIDE / 4)
-    has_twin = (is_twin & (is_shadow | (is_likely & (dark < 0.07)))).any(1)
-    is_paired = has_twin | ((is_square & is_shadow).any(1) & is_no_body)
+    is_opposite = is_square & (xp.cos(turn) < -0.5) & (xp.abs(limit[:, None] - limit) < SIDE / 4)
+    has_opposite = (is_opposite & (is_shadow | (is_likely & (dark < 0.07)))).any(1)
+    is_paired = has_opposite | ((is_square & is_shadow).any(1) & is_no_body)
     is_deep = (dark < 0.15) | (is_sharp & (dark < 0.45) & (edges.tail < 1.15))
     stands_alone = is_shadow & is_blank & (edges.span > 0.7) & is_deep & is_no_body
     return ((is_shadow | is_likely) & is_paired) | stands_alone
@@ -208,7 +209,7 @@ def _measure(
         is_step.sum(dtype=np.float32),
     )
 
-    # A shadow fades outwards. It does not brighten again, nor change quickly along the edge.
+    # A shadow fades outward. It does not brighten again, nor change quickly along the edge.
     (y, x), (right, down) = _places(image.shape), gradient
     across = x * cos + (y * sin - offset)
     is_beyond = field & (across > end + 2)

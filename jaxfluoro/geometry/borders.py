@@ -1,4 +1,7 @@
-"""Convex borders around an X-ray's field: dark ones, and those painted in one gray level."""
+"""Convex borders around an X-ray's field: dark ones, and those painted in one gray level.
+
+The images here are reduced ones, whose pixels are called cells. A hull is as in `hulls`.
+"""
 
 from typing import Any
 
@@ -23,16 +26,16 @@ def dark_border(cells: Float[AnyArray, "a b"]) -> tuple[Float[AnyArray, " normal
     """The hull of the field inside a dark border, and whether the border takes all four corners.
 
     Image intensifiers, collimators and shutters leave a convex field that ends in a sharp step down
-    to an even darkness. So the candidates are the convex hulls of the cells above each of a ladder
-    of thresholds, and the field is the hull of the highest one that ends in such a step. Dark
-    anatomy fails the tests: its outline moves with the threshold, is not convex, or keeps darkening
-    past the step. Without a border, the hull lies far outside the image.
+    to an even darkness. So the candidates are the convex hulls of the cells above each of a falling
+    series of thresholds, and the field is the hull of the highest one that ends in such a step.
+    Dark anatomy fails the tests: its outline moves with the threshold, is not convex, or keeps
+    darkening past the step. Without a border, the hull lies far outside the image.
     """
     xp, (height, width), step = library(cells), cells.shape, step_width(cells.shape)
     thresholds = cells.max() * _THRESHOLDS
     hulls = hull_of(cells > thresholds[:, None, None])
     lower = np.minimum(np.arange(len(_THRESHOLDS)) + np.array([[3], [6], [14]]), len(hulls) - 1)
-    # How many steps each hull moves when its threshold is lowered by 3, 6 and 14 rungs.
+    # How many step widths each hull moves at the 3rd, 6th and 14th threshold below its own.
     drifts = (hulls[lower] - hulls).max(-1).T / step
     # A hull that misses both ends of the first and the last row encloses the field.
     corners = np.array([[0.5, width - 0.5] * 2, [0.5, 0.5, height - 0.5, height - 0.5]], np.float32)
@@ -57,14 +60,14 @@ def dark_border(cells: Float[AnyArray, "a b"]) -> tuple[Float[AnyArray, " normal
         return is_outline & ((is_sharp & is_step) | (is_enclosed & is_soft_step))
 
     could_be = cuts(hulls, cells.shape).any(1) & ((drifts[:, 0] <= 3) | (drifts[:, 2] <= 8))
-    is_found, rung = first(is_border, could_be, thresholds, hulls, drifts, is_enclosed)
-    # Three rungs down, the hull takes in the dark anatomy along its edge. Where it moves less on
-    # the way it crosses only the penumbra, which tells how much of that to take off.
-    hull = hulls[xp.minimum(rung + 3, len(hulls) - 1)]
-    is_cut, moves = cuts(hull, cells.shape), hull - hulls[rung]
+    is_found, index = first(is_border, could_be, thresholds, hulls, drifts, is_enclosed)
+    # Three thresholds lower, the hull takes in the dark anatomy along its edge. The sides that move
+    # least on the way cross only the penumbra, so they tell how wide a margin to take off.
+    hull = hulls[xp.minimum(index + 3, len(hulls) - 1)]
+    is_cut, moves = cuts(hull, cells.shape), hull - hulls[index]
     lesser = is_cut & (moves <= mean(moves, is_cut) + 1e-3)
     hull = hull - is_cut * (1.5 * mean(moves, lesser) + 0.5)
-    return xp.where(is_found, hull, FAR), is_found & is_enclosed[rung]
+    return xp.where(is_found, hull, FAR), is_found & is_enclosed[index]
 
 
 def painted_border(
@@ -138,7 +141,7 @@ def _running_sums(*images: Float[AnyArray, "a b"]) -> Float[AnyArray, "k a b+1"]
 def _ring_sums(
     running: Float[AnyArray, "k a stops"], limits: Float[AnyArray, "n 2 a"]
 ) -> Float[AnyArray, "k n"]:
-    """Sums over the rings between one set of spans and the next, from the image's edge inwards."""
+    """Sums over the rings between one set of spans and the next, from the image's edge inward."""
     xp, (_, height, stops) = library(running, limits), running.shape
     start = xp.clip(xp.ceil(limits[:, 0] - 0.5), 0, stops - 1)
     stop = xp.clip(xp.floor(limits[:, 1] + 0.5), start, stops - 1)

@@ -1,4 +1,4 @@
-"""Cameras from pairs of points, and cameras taken apart. Both run in NumPy, outside jit."""
+"""Fitting a camera to known points, and decomposing one. Both run in NumPy, outside jit."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,11 +14,16 @@ _WORST_FIT = 0.02
 
 
 def calibrate(points: Numbers, pixels: Numbers, shape: Sequence[Any]) -> Camera:
-    """The camera that takes known points [n, 3] (mm) nearest to their pixels [n, (column, row)].
+    """Fit a camera to points of known position, such as a phantom's beads, and their pixels.
 
-    It needs six or more points that are not in one plane. A linear fit (DLT) starts a least-squares
-    fit of the source, the detector's orientation, two focal lengths and the principal point.
-    `shape` is the image's (rows, columns). The image may be mirrored.
+    A direct linear transform (DLT) starts a least-squares fit of the source, the detector's
+    orientation, two focal lengths and the principal point. The image may be mirrored.
+
+    Args:
+        points: Six or more points [n, 3] in mm, not all in one plane. The frame that they are in
+            becomes the camera's world.
+        pixels: Where the image shows them, as [n, (column, row)].
+        shape: The image's (rows, columns).
     """
     world = np.asarray(checked("points", points, (None, 3)), float)
     image = np.asarray(checked("pixels", pixels, (len(world), 2)), float)

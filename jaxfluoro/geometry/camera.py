@@ -24,12 +24,20 @@ _WIDEST = (30, 200, 0.3)
 
 @final
 class Camera(eqx.Module):
-    """A projection from the world (mm) to pixels, and the detector's (rows, columns).
+    """The geometry of one X-ray: where each point of the cameras' world falls on the detector.
 
-    `matrix` takes (x, y, z, 1) to (column, row, 1) times a depth that is positive in front of the
-    source, at any positive scale and of either handedness. Whole coordinates are pixel centers.
-    The matrix of a parallel beam ends in the row (0, 0, 0, 1). `limits` holds the arguments of
-    `within`, and is None for an exact camera.
+    Build one with `carm`, `from_vectors`, `from_intrinsics`, `from_matrix` or `parallel`. Every
+    point and vector that a camera takes or returns is in the cameras' world, in mm.
+
+    Attributes:
+        matrix: Takes (x, y, z, 1) to (column, row, 1) times a depth that is positive in front of
+            the source. It may have any positive scale, and either handedness, since an image may be
+            mirrored. Whole coordinates are pixel centers. For a parallel beam, its last row is (0,
+            0, 0, 1).
+        shape: The detector's (rows, columns).
+        is_parallel: Whether the rays are parallel, instead of spreading from a source.
+        limits: How far the camera may be off, as the arguments of `within`. It is None for an exact
+            camera.
     """
 
     matrix: Float[Array, "*batch 3 4"]
@@ -52,7 +60,10 @@ class Camera(eqx.Module):
     def from_intrinsics(
         cls, intrinsics: Numbers, rotation: Numbers, translation: Numbers, shape: Sequence[Any]
     ) -> "Camera":
-        """From K [3, 3], R [3, 3] and t [3], where pixel = K (R x + t), as in OpenCV."""
+        """From the intrinsic matrix K [3, 3], a rotation R [3, 3] and a translation t [3].
+
+        As in OpenCV, a point x of the cameras' world falls on the pixel K (R x + t).
+        """
         rotation = checked("rotation", rotation, (3, 3))
         translation = checked("translation", translation, (3,))
         extrinsics = jnp.concatenate([rotation, translation[:, None]], axis=1)
@@ -68,7 +79,15 @@ class Camera(eqx.Module):
         row_step: Numbers,
         shape: Sequence[Any],
     ) -> "Camera":
-        """From the source, the detector's center, and the steps to the next column and row (mm)."""
+        """From the positions of the source and the detector, in the cameras' world (mm).
+
+        Args:
+            source: The X-ray source.
+            detector: The center of the detector.
+            column_step: The vector from a pixel's center to that of the next column.
+            row_step: The vector from a pixel's center to that of the next row.
+            shape: The detector's (rows, columns).
+        """
         shape = _checked_shape(shape)
         vectors = _vectors(
             source=source, detector=detector, column_step=column_step, row_step=row_step
@@ -88,7 +107,10 @@ class Camera(eqx.Module):
         row_step: Numbers,
         shape: Sequence[Any],
     ) -> "Camera":
-        """A parallel beam along `direction`; rays are whole lines. See `from_vectors`."""
+        """A parallel beam along `direction`. The other arguments are those of `from_vectors`.
+
+        It has no source, so its rays are whole lines.
+        """
         shape = _checked_shape(shape)
         direction, detector, column_step, row_step = _vectors(
             direction=direction, detector=detector, column_step=column_step, row_step=row_step
@@ -114,13 +136,14 @@ class Camera(eqx.Module):
         """A C-arm, with DICOM's angles and the image as shown: seen from the detector, head up.
 
         Args:
-            sdd: From the source to the detector, in mm.
-            sod: From the source to the isocenter, in mm.
+            sdd: The distance from the source to the detector, in mm.
+            sod: The distance from the source to the isocenter, in mm.
             shape: The detector's (rows, columns).
             spacing: The mm on the detector between (rows, columns), or one number for both.
-            primary: Degrees from in front of the patient to the detector; +90 is to their left.
-            secondary: Degrees of the detector towards the head.
-            isocenter: The point that the C-arm turns about, in LPS mm.
+            primary: The degrees by which the detector is turned about the patient's long axis. 0 is
+                in front of the patient, and +90 is to their left (LAO).
+            secondary: The degrees by which the detector is tilted toward the head (cranial).
+            isocenter: The point that the C-arm turns about, in the cameras' world (LPS mm).
         """
         shape = _checked_shape(shape)
         spacing = checked("spacing", spacing)
@@ -134,14 +157,17 @@ class Camera(eqx.Module):
         return cls(_carm(distances, degrees, isocenter, spacing, _middle(shape)), shape)
 
     def within(self, degrees: float = 2.0, mm: float = 10.0, focal: float = 0.01) -> "Camera":
-        """This camera, known only within limits. `register` refines it, and allows for the rest.
+        """This camera, marked as known only within limits.
 
-        The defaults suit a C-arm's header.
+        A C-arm sags and its header is rounded, so several views seldom agree on one pose.
+        `register` corrects such a camera within its limits, and includes the remaining doubt in the
+        covariance. The defaults suit a camera from a C-arm's DICOM header.
 
         Args:
             degrees: How far it may be turned about each axis, around what it looks at.
             mm: How far it may be shifted along each axis.
-            focal: How far its focal length, or its pixel spacing, may be off, as a share.
+            focal: How far its focal length, or its pixel spacing, may be off, as a fraction: 0.01
+                is 1%.
         """
         limits = float(degrees), float(mm), float(focal)
         if not all(0 <= limit <= most for limit, most in zip(limits, _WIDEST, strict=True)):
@@ -166,7 +192,7 @@ class Camera(eqx.Module):
 
     @property
     def source(self) -> Float[Array, "3"]:
-        """The X-ray source, in mm."""
+        """The X-ray source, in the cameras' world (mm)."""
         if self.is_parallel:
             raise ValueError("a parallel beam has no source")
         return self.rays(jnp.zeros(2, jnp.float32))[0]
@@ -179,13 +205,16 @@ class Camera(eqx.Module):
         return self.normalized[2, :3]
 
     def project(self, points: Numbers) -> Float[Array, "*n 2"]:
-        """The (column, row) of points [..., 3] of the world."""
+        """The pixel (column, row) of each point [..., 3] in the cameras' world."""
         check_single("camera", self.matrix)
         scaled = transform(self.matrix, checked_points(points))
         return scaled[..., :2] / scaled[..., 2:]
 
     def rays(self, pixels: Numbers) -> tuple[Float[Array, "*n 3"], Float[Array, "*n 3"]]:
-        """The rays through pixels [..., (column, row)], as points `origin + depth * direction`."""
+        """The `origin` and `direction` of the ray through each pixel [..., (column, row)].
+
+        Its points are `origin + depth * direction`, in the cameras' world.
+        """
         pixels = checked("pixels", pixels)
         homogeneous = jnp.concatenate([pixels, jnp.ones_like(pixels[..., :1])], axis=-1)
         origins, directions = (apply(part, homogeneous) for part in self.ray_matrices())
@@ -203,14 +232,17 @@ class Camera(eqx.Module):
         return -apply(inverse, matrix[:, 3])[:, None] * last, inverse
 
     def pixel_size(self, point: Numbers) -> Float[Array, ""]:
-        """The side in mm of a square with a pixel's area, at the depth of `point` [3]."""
+        """The size of a pixel in mm, at the depth of a `point` [3] in the cameras' world.
+
+        It is the side of a square with the pixel's area.
+        """
         matrix = self.normalized
         depth = transform(matrix, checked("point", point, (3,)))[2]
         per_area = jnp.sum(jnp.cross(matrix[0, :3], matrix[1, :3]) * self.direction)
         return jnp.abs(depth) / jnp.sqrt(jnp.abs(per_area))
 
     def crop(self, corner: Numbers, shape: Sequence[Any]) -> "Camera":
-        """The camera of the part of the image with this `shape` and first pixel (row, column)."""
+        """The camera of a part of the image, whose first pixel is at `corner` (row, column)."""
         return self.window(corner, (1.0, 1.0), shape)
 
     def resize(self, shape: Sequence[Any]) -> "Camera":

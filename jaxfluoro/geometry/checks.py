@@ -8,7 +8,7 @@ import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Float
 
-#: An array, a number or nested sequences of numbers. Whoever takes one checks its shape.
+#: An array, a number or nested sequences of numbers. A function that takes one checks its shape.
 type Numbers = ArrayLike | Sequence[Any]
 
 

@@ -1,6 +1,7 @@
-"""Code that runs in NumPy on values, and in JAX while it is traced.
+"""Code that runs in NumPy on known values, and in JAX while it is traced.
 
 JAX compiles a program for every new shape, which takes far longer than NumPy needs for a small job.
+By convention, `xp` names the library that `library` chooses.
 """
 
 from collections.abc import Callable

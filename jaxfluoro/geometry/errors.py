@@ -1,4 +1,4 @@
-"""How far one pose is from another, at points that matter."""
+"""How far a pose is from the true one, measured at points that matter."""
 
 import jax
 import jax.numpy as jnp
@@ -11,19 +11,25 @@ from .pose import Pose
 
 
 def mtre(pose: Pose, truth: Pose, targets: Numbers) -> Float[Array, ""]:
-    """Mean target registration error in mm: how far `pose` moves targets from where they belong.
+    """The mean target registration error in mm: how far `pose` puts targets from their place.
 
-    `targets` [..., 3] are the true places in the cameras' world; for points of the CT, pass
-    `truth.apply(points)`.
+    Args:
+        pose: The pose to judge.
+        truth: The true pose.
+        targets: The targets' true places [..., 3], in the cameras' world. For points in the
+            volume's frame, which `Result.target_error` and `batch.Trial` take, pass
+            `truth.apply(points)`.
     """
     targets, moved = _moved(pose, truth, jnp.asarray(targets, jnp.float32))
     return length(moved - targets).mean()
 
 
 def mrpd(pose: Pose, truth: Pose, targets: Numbers, camera: Camera) -> Float[Array, ""]:
-    """Mean reprojection distance in mm: from each target to the ray through its moved place.
+    """The mean reprojection distance in mm: the part of `mtre` that one view can see.
 
-    This is the part of `mtre` that one view can see. `targets` are as there.
+    It is the distance from each target's true place to the ray through the place where `pose` puts
+    it, so an error along the beam does not count. As in `mtre`, `targets` [..., 3] are the true
+    places in the cameras' world.
     """
     targets, moved = _moved(pose, truth, jnp.asarray(targets, jnp.float32))
     rays = camera.direction if camera.is_parallel else unit(moved - camera.source)

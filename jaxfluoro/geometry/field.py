@@ -1,7 +1,9 @@
 """Finding the collimated field of an X-ray from its pixels alone.
 
-The search runs on the image binned into cells. It looks in turn for a painted border, a dark convex
-one, and straight blades.
+The edge of the field is stronger than any anatomy and has no counterpart in a DRR, so it must be
+masked. The search runs on a reduced image, whose pixels are called cells. It looks in turn for a
+border that software painted in one gray level, a dark convex border, and straight collimator
+blades.
 """
 
 from typing import Any

@@ -56,10 +56,10 @@ def spans(
 
 
 def shrunk(limits: Float[AnyArray, "2 r"], depths: Any, width: int) -> Float[AnyArray, "n 2 r"]:
-    """Spans moved inwards by each of the `depths`, but not away from the image's edge."""
+    """Spans moved inward by each of the `depths`, but not away from the image's edge."""
     xp, (first, last) = library(limits), limits
     depths = np.asarray(depths, np.float32)[:, None, None]
-    # As limits on column and on -column, so that one expression moves both inwards.
+    # As limits on column and on -column, so that one expression moves both inward.
     limits = xp.stack(
         [xp.where(first < 0.5, -FAR, first), xp.where(last > width - 0.5, -FAR, -last)]
     )

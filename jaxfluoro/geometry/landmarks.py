@@ -16,14 +16,14 @@ _COLLINEAR = 0.02
 
 @final
 class Landmarks(eqx.Module):
-    """Points of the CT, and the clicks on them in each X-ray.
+    """Points of the volume, and the clicks that mark where each X-ray shows them.
 
     Three points in two views, or four in one, give `register` its start.
 
     Attributes:
-        points: [n, 3] in the CT, in LPS mm.
-        pixels: [views, n, (column, row)], with NaN where a view lacks the point. For one view,
-            [n, 2] will do.
+        points: [n, 3] in the volume's frame, in LPS mm.
+        pixels: [views, n, (column, row)], with NaN where a view lacks the point. For one view, [n,
+            2] will do.
     """
 
     points: Float[Array, "*batch n 3"]
@@ -42,10 +42,10 @@ class Landmarks(eqx.Module):
 
     @property
     def fix_a_pose(self) -> bool:
-        """Whether the clicks are enough for a start.
+        """Whether there are enough clicks to determine a starting pose.
 
-        That takes four in one view or five in all, on points that are not on one line. Under jit
-        or vmap only the shapes are known, and every point counts as clicked in every view.
+        That takes four in one view or five in all, on points that are not on one line. Under jit or
+        vmap only the shapes are known, and every point counts as clicked in every view.
         """
         if is_traced(self):
             views, count = self.pixels.shape[-3:-1]

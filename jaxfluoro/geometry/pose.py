@@ -20,10 +20,16 @@ _RIGID_TOLERANCE = 2e-3
 
 @final
 class Pose(AbstractStack):
-    """A rigid motion of the volume: its point `x` sits at `matrix @ x` in the cameras' world.
+    """A rigid motion that takes points from the volume's frame into the cameras' world.
 
-    `a @ b` applies `b` first. A twist is a rotation vector (radians) about a center, followed by
-    a shift (mm), both along the world's axes.
+    The volume's frame is the coordinate system in which its `world_from_voxel` places the voxels,
+    such as the CT scanner's. A point `x` there sits at `matrix @ x` in the cameras' world. `a @ b`
+    applies `b` first.
+
+    A small change of pose is written as a twist. That is six numbers: a rotation vector (radians)
+    about a given center, followed by a shift (mm), both along the world's axes.
+
+    A stack of poses, such as `track(...).pose`, has a length and can be indexed and iterated.
     """
 
     matrix: Float[Array, "*batch 4 4"]
@@ -35,7 +41,7 @@ class Pose(AbstractStack):
 
     @classmethod
     def from_matrix(cls, matrix: Numbers) -> "Pose":
-        """From a rigid [4, 4] matrix, or from a stack of them to `vmap` over."""
+        """From a rigid [4, 4] matrix, or from a stack [..., 4, 4] of them."""
         matrix = checked("a pose's matrix", matrix)
         if matrix.shape[-2:] != (4, 4):
             raise ValueError(f"a pose's matrix must have shape (4, 4), not {matrix.shape}")
@@ -50,7 +56,10 @@ class Pose(AbstractStack):
 
     @classmethod
     def exp(cls, twist: Numbers, center: Numbers = _ORIGIN) -> "Pose":
-        """The pose of a twist [6] about `center` [3]. The inverse of `log`."""
+        """The pose of a twist [6] about `center` [3]. It is the inverse of `log`.
+
+        `center` is in the frame that the pose moves points from: for a volume's pose, the volume's.
+        """
         return cls(_exp(checked("twist", twist, (6,)), checked("center", center, (3,))))
 
     @classmethod
@@ -64,6 +73,7 @@ class Pose(AbstractStack):
     ) -> "Pose":
         """Turn by three angles in degrees about `center`, then move by `shift` mm.
 
+        `center` is in the frame that the pose moves points from: for a volume's pose, the volume's.
         As in SciPy, a lower-case `order` turns about the world's axes, and an upper-case one about
         axes that move with the body.
         """
@@ -85,11 +95,11 @@ class Pose(AbstractStack):
 
     @property
     def shift(self) -> Float[Array, "*batch 3"]:
-        """Where the volume's origin goes, in mm."""
+        """Where the origin of the volume's frame lies in the cameras' world, in mm."""
         return self.matrix[..., :3, 3]
 
     def log(self, center: Numbers = _ORIGIN) -> Float[Array, "6"]:
-        """The twist about `center` that gives this pose; it turns by at most pi."""
+        """The twist about `center` that gives this pose, as in `exp`. It turns by at most pi."""
         center = checked("center", center, (3,))
         check_single("pose", self.matrix)
         turn = rotation.vector_from_matrix(self.rotation)
@@ -115,7 +125,7 @@ class Pose(AbstractStack):
         return Pose(_invert(self.matrix))
 
     def apply(self, points: Numbers) -> Float[Array, "*n 3"]:
-        """Move points [..., 3] of the volume into the cameras' world."""
+        """Move points [..., 3] from the volume's frame into the cameras' world."""
         check_single("pose", self.matrix)
         return transform(self.matrix, checked_points(points))
 

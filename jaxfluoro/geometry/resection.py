@@ -26,7 +26,8 @@ _STARTS = 192
 _TOLERANCE, _LEAST_TOLERANCE = 0.02, 4.0
 # The weight of the prior that a view's offset is zero, where a click weighs 1.
 _OFFSET_PRIOR = 0.03
-# Each iteration's damping, and whether it is robust. Early damping holds one view's weak depth.
+# Each iteration's damping, and whether it is robust. The early damping steadies the depth, which
+# one view hardly fixes.
 _DAMPING = np.concatenate([np.geomspace(0.1, 1e-5, 12), np.full(8, 1e-5)]).astype(np.float32)
 _IS_ROBUST = np.arange(len(_DAMPING)) >= 14
 
@@ -50,7 +51,7 @@ class _Fit(NamedTuple):
 
 @eqx.filter_jit
 def start_from(landmarks: Landmarks, cameras: Sequence[Camera]) -> Pose:
-    """The pose that takes the landmarks' points nearest to their clicks.
+    """The pose that projects the landmarks' points, in the volume's frame, nearest their clicks.
 
     It means something only if `landmarks.fix_a_pose`. One parallel beam shows no depth, so the
     points' centroid keeps its own. In one view, coplanar points fit about as well when tilted the

@@ -16,11 +16,11 @@ _PARALLEL = 1e-5
 
 
 def triangulate(cameras: Sequence[Camera], pixels: Numbers) -> Float[Array, "n 3"]:
-    """The points of the cameras' world that lie nearest to their rays, by least squares in mm.
+    """Find points in the cameras' world from their pixels in two or more views.
 
-    A point that fewer than two views show, or whose rays are parallel, comes out as NaN. To go
-    from a registration's views into the CT, use
-    `result.pose.inverse().apply(triangulate(result.cameras, pixels))`.
+    Each is the point nearest to its rays, by least squares in mm. A point that fewer than two views
+    show, or whose rays are parallel, comes out as NaN. For points in the frame of a registered
+    volume, use `result.pose.inverse().apply(triangulate(result.cameras, pixels))`.
 
     Args:
         cameras: One for each view.

@@ -1,6 +1,7 @@
 """Volumes, their label maps, and the step from HU to attenuation."""
 
 import math
+import os
 from collections.abc import Sequence
 from typing import Any, final
 
@@ -14,7 +15,7 @@ from .checks import Numbers, check_affine, check_invertible, checked, is_traced
 from .linalg import invert_affine, length, matmul, transform
 from .summary import opaque, sides, single
 
-#: One label or several.
+#: One value of a label map, or several.
 type LabelChoice = int | Sequence[Any] | np.ndarray | np.integer | Array
 
 #: The attenuation of water per mm, at about 65 keV.
@@ -25,7 +26,16 @@ MAX_VOXELS = 2**30
 
 @final
 class Labels(eqx.Module):
-    """A label map [i, j, k] of whole numbers, on a grid of its own in the volume's world."""
+    """A label map: a whole number for each voxel, which says what structure it belongs to.
+
+    It may have a coarser or a smaller grid than its volume. Where a function takes `labels=[27,
+    28]`, those are label values: numbers that occur in this map.
+
+    Args:
+        values: The label value of each voxel [i, j, k].
+        world_from_voxel: An affine [4, 4] from whole indices to voxel centers, in the volume's
+            frame.
+    """
 
     values: Integer[Array, "*batch i j k"]
     world_from_voxel: Float[Array, "*batch 4 4"]
@@ -46,13 +56,16 @@ class Labels(eqx.Module):
 
 @final
 class Volume(eqx.Module):
-    """Voxel values [i, j, k] and the place of each in the world.
+    """A 3D image such as a CT: its voxel values [i, j, k], and the place of each.
 
     Args:
         values: The voxels. They are kept as float32.
         world_from_voxel: An invertible affine [4, 4] from whole indices to voxel centers (LPS mm).
+            Those coordinates are called the volume's frame. A `Pose` takes that into the cameras'
+            world.
         unit: "hu" for Hounsfield units, or "attenuation" for values to integrate as they are.
-        labels: A `Labels` on any grid, or an array of whole numbers on this volume's grid.
+        labels: A label map: a `Labels` on any grid, or an array of whole numbers on this volume's
+            grid.
         distances: For a solid such as a mesh, the signed distance in mm from each voxel center to
             its surface, positive inside.
     """
@@ -80,7 +93,7 @@ class Volume(eqx.Module):
             labels = Labels(labels, self.world_from_voxel)
             if labels.values.shape != self.shape:
                 raise ValueError(
-                    f"the labels have shape {labels.values.shape} and the volume {self.shape}; "
+                    f"the label map has shape {labels.values.shape} and the volume {self.shape}; "
                     "give a map on another grid as Labels(values, world_from_voxel)"
                 )
         self.labels = labels
@@ -98,7 +111,7 @@ class Volume(eqx.Module):
 
     @property
     def center(self) -> Float[Array, "3"]:
-        """The middle of the grid, in mm."""
+        """The middle of the grid, in the volume's frame (mm)."""
         return transform(self.world_from_voxel, (jnp.array(self.shape, jnp.float32) - 1) / 2)
 
     def with_labels(self, labels: Labels | Numbers | None) -> "Volume":
@@ -106,9 +119,12 @@ class Volume(eqx.Module):
         return Volume(self.values, self.world_from_voxel, self.unit, labels, self.distances)
 
     def label_at_voxels(self) -> Integer[Array, "i j k"]:
-        """The nearest label at each voxel center, and 0 outside the label map."""
+        """The label map on this volume's grid, by nearest neighbor, and 0 outside the map."""
         if self.labels is None:
-            raise ValueError("the volume has no label map; attach one with volume.with_labels(...)")
+            raise ValueError(
+                "the volume has no label map to choose label values from; attach one with "
+                "volume.with_labels(...) or read_volume(..., labels=file)"
+            )
         frames = self.labels.world_from_voxel, self.world_from_voxel
         if self.labels.values.shape == self.shape and not is_traced(frames):
             if np.allclose(*frames, rtol=0, atol=1e-5):
@@ -116,7 +132,11 @@ class Volume(eqx.Module):
         return _resample(self.labels, self.world_from_voxel, self.shape)
 
     def select(self, labels: LabelChoice) -> "Volume":
-        """This volume with air everywhere but in the given label or labels, and no distances."""
+        """This volume with air wherever its label map has none of the values in `labels`.
+
+        The result has no `distances`.
+        """
+        check_label_values(labels)
         keep = is_among(self.label_at_voxels(), labels)
         if not is_traced(keep) and not keep.any():
             raise ValueError(f"no voxel of the volume has the label {labels}")
@@ -132,9 +152,10 @@ class Volume(eqx.Module):
 
 
 def attenuation(volume: Volume) -> Volume:
-    """The volume in 1/mm: `0.02 * (1 + HU / 1000)`, and zero below -1000 HU.
+    """The volume as linear attenuation in 1/mm, which is what an X-ray integrates.
 
-    A volume that already holds attenuation comes back as it is.
+    It is `0.02 * (1 + HU / 1000)`, and zero below -1000 HU. A volume that already holds attenuation
+    comes back as it is.
     """
     if volume.unit == "attenuation":
         return volume
@@ -143,11 +164,20 @@ def attenuation(volume: Volume) -> Volume:
 
 
 def is_among(values: Integer[Array, "*s"], labels: LabelChoice) -> Bool[Array, "*s"]:
-    """Where `values` equals the label, or any of the labels."""
+    """Where a label map's `values` equal any of the label values in `labels`."""
     found = jnp.zeros(values.shape, bool)
     for label in jnp.ravel(jnp.asarray(labels, jnp.int32)):
         found |= values == label
     return found
+
+
+def check_label_values(labels: Any) -> None:
+    """Refuse a label map, or its file, where `labels` is to choose some of a map's values."""
+    if isinstance(labels, Labels | str | os.PathLike) or getattr(labels, "ndim", 0) >= 3:
+        raise TypeError(
+            "labels here chooses values of the volume's label map, such as [27, 28]; attach the "
+            "map itself with volume.with_labels(...) or read_volume(..., labels=file)"
+        )
 
 
 def check_size(name: str, shape: Sequence[int]) -> None:

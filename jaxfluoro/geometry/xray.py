@@ -16,13 +16,16 @@ from .summary import opaque, sides, single
 
 @final
 class Xray(eqx.Module):
-    """An X-ray as line integrals: dense is bright and air is 0.
+    """An X-ray as line integrals of attenuation, like a DRR: dense is bright and air is 0.
 
     Args:
-        image: [rows, columns], at any positive scale. For raw pixels use `from_intensity`.
+        image: [rows, columns], at any positive scale. A detector's raw pixels are the other way
+            around; for those, use `from_intensity`.
         camera: The camera that took it, if known.
-        mask: [rows, columns], true where a pixel shows the patient. By default, everywhere.
-        missing: If there is no camera, what a file lacked; the first use of the camera reports it.
+        mask: [rows, columns], true for the pixels to use, and false for such things as the
+            collimator's shadow. By default all are used.
+        missing: Why there is no camera, such as the tags that a file lacked. The error of
+            `require_camera` quotes it.
     """
 
     image: Float[Array, "*batch rows columns"]
@@ -53,8 +56,8 @@ class Xray(eqx.Module):
     ) -> "Xray":
         """From raw or displayed pixels [rows, columns], in which air is bright.
 
-        The image is `log(brightest / pixel)`. The mask is the collimated field, less whatever
-        `mask` leaves out.
+        The image is `log(brightest / pixel)`. The mask is the field inside the collimator, which is
+        found from the pixels, without whatever `mask` leaves out.
         """
         pixels = checked("the X-ray", pixels, (None, None))
         field = find_field(pixels, _checked_mask(mask, pixels.shape))

@@ -1,8 +1,8 @@
 """Cameras and poses to and from DiffDRR, nanodrr, RTK and OpenCV, none of which is imported.
 
 Those tools keep the volume still and move the camera. So each `to_*` folds the pose into the
-camera, each `from_*` gives a camera in the CT's own space, and `pose_between` turns such a camera
-back into a pose.
+camera, each `from_*` gives a camera whose world is the CT's frame, and `pose_between` turns such a
+camera back into a pose.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _RAS = LPS_FROM_RAS[:3, :3]
 
 
 def pose_between(camera: Camera, moved: Camera) -> Pose:
-    """The pose under which `camera` sees the CT as `moved` sees it unmoved."""
+    """The pose at which `camera` sees the CT just as `moved` sees it at the identity pose."""
     (intrinsics, axes, source), (other, other_axes, other_source) = _parts(camera), _parts(moved)
     if np.abs(intrinsics - other).max() > 1e-3 * intrinsics[0, 0]:
         raise ValueError("the cameras differ in focal length or principal point, so no pose fits")
@@ -35,7 +35,7 @@ def pose_between(camera: Camera, moved: Camera) -> Pose:
 
 
 def to_opencv(camera: Camera, pose: Pose | None = None) -> dict[str, np.ndarray]:
-    """`cameraMatrix`, `rvec` and `tvec`, as `cv2.projectPoints` takes them, for points of the CT.
+    """`cameraMatrix`, `rvec` and `tvec` for `cv2.projectPoints`, on points in the CT's frame.
 
     A mirrored camera, as every image shown from the detector's side has, gets a negative `fx`.
     """
@@ -82,8 +82,8 @@ def to_diffdrr(
         camera: The view.
         pose: Where the volume sits in the camera's world.
         sdd: The depth in mm at which to put the detector. DiffDRR's rays end there.
-        center: The LPS point that `diffdrr.data.read` moved to the origin: `volume.center`, or
-            (0, 0, 0) with `center_volume=False`.
+        center: The point of the CT's frame, in LPS, that `diffdrr.data.read` moved to the origin:
+            `volume.center`, or (0, 0, 0) with `center_volume=False`.
         orientation: As given to `diffdrr.data.read`.
     """
     intrinsics, axes, source = _parts(camera, pose)
@@ -131,8 +131,8 @@ def to_rtk(
 ) -> tuple[list[list[float]], list[float]]:
     """The four vectors for RTK's `AddProjection`, and the spacing of its image, with origin 0.
 
-    They are the source, the first pixel, and the directions of growing column and row. `sdd` is the
-    depth in mm at which to put the detector; RTK's rays end there.
+    They are the source, the first pixel, and the directions of growing column and row, in the CT's
+    frame. `sdd` is the depth in mm at which to put the detector; RTK's rays end there.
     """
     intrinsics, axes, source = _parts(camera, pose)
     corner = source + sdd * axes.T @ np.linalg.inv(intrinsics)[:, 2]

@@ -35,8 +35,8 @@ def is_dicom(path: Path) -> bool:
 class Frame:
     """One frame of a DICOM file.
 
-    Its tags are those of its own functional groups or exposures, else the shared ones, else the
-    file's.
+    A tag is looked up in the frame's own functional groups or exposures, then in the groups that
+    all frames share, and then in the file itself.
     """
 
     def __init__(

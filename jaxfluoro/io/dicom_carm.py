@@ -72,7 +72,7 @@ def _detector(
 ) -> Float[np.ndarray, "2 3"]:
     """The stored image's right and down, on a detector that may lean from square to the beam.
 
-    The detector's angles are the beam's longitude and latitude about the detector's normal, towards
+    The detector's angles are the beam's longitude and latitude about the detector's normal, toward
     the stored image's last column and first row (PS3.3 C.8.7.5.1.4).
     """
     primary, secondary = (frame.number(f"Detector{name}Angle") for name in ("Primary", "Secondary"))

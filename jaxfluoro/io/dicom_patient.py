@@ -71,7 +71,10 @@ def has_letters(frame: Frame) -> bool:
 
 
 def letters_of(frame: Frame, given: Given) -> Float[np.ndarray, "2 3"] | None:
-    """The directions in the patient, roughly, of the image's right and down."""
+    """Roughly which way in the patient the image's right and down point, as LPS vectors.
+
+    They come from the letters of PatientOrientation, such as "L F".
+    """
     words = frame.words("PatientOrientation")
     if given.orientation is not None:
         words = re.findall(r"[^\s\\,]+", given.orientation.upper())

@@ -17,7 +17,8 @@ def pixels_of(frame: Frame) -> Pixels:
     """A frame's values after its modality transform, and how they follow the X-ray intensity."""
     stored = gray(frame.pixels())
     pixels = _transformed(frame, stored)
-    # One frame speaks for the whole run, and the answer is kept with the header that they share.
+    # The middle frame decides whether air is high for the whole run. The answer is kept with the
+    # header that the frames share.
     known = vars(frame.dataset)
     if "_is_air_high" not in known:
         middle = int(frame.number("NumberOfFrames") or 1) // 2
@@ -68,9 +69,9 @@ def _transformed(frame: Frame, stored: Float[np.ndarray, "r c"]) -> Pixels:
     if is_counted:
         ends = _counted_from(despeckled(stored), ends)
     if (table := _table(frame)) is not None:
-        first, levels = table
+        first, entries = table
         values, ends = (
-            levels[np.clip(v - first, 0, len(levels) - 1).astype(int)] for v in (stored, ends)
+            entries[np.clip(v - first, 0, len(entries) - 1).astype(int)] for v in (stored, ends)
         )
         is_log = is_log and not relationship  # Beside a stated relationship, it leads to intensity.
     else:
@@ -115,7 +116,7 @@ def _is_radiograph(frame: Frame) -> bool:
 def _is_film(frame: Frame) -> bool:
     """Whether the image is a digitized film, by its tags or by a secondary capture's size."""
     modality = frame.word("Modality")
-    # No screen that is captured has as many pixels and gray levels as a film scanner.
+    # No screen that is captured has as many pixels and gray entries as a film scanner.
     is_large = min(frame.shape) > 1400 and (frame.number("BitsStored") or 0) > 8
     is_capture = modality in ("", "OT", "SC") and not frame.get("PixelIntensityRelationship")
     is_scanned = frame.word("ConversionType") == "DF" and modality not in _FLUOROSCOPY

@@ -21,7 +21,7 @@ class View(NamedTuple):
     Attributes:
         axes: The beam, and a detector square to it, as seen from behind the detector.
         start: The same at the first frame, which PatientOrientation describes.
-        tilt: The degrees that a column tilts the beam towards the head, over a level detector.
+        tilt: The degrees that a column tilts the beam toward the head, over a horizontal detector.
         needs_letters: Whether nothing but PatientOrientation tells how the image is turned.
     """
 

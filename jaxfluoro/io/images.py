@@ -20,14 +20,15 @@ from .nifti import write_nifti
 from .pictures import PNG_NOTE, TIFF_NOTE
 from .poses import camera_from_json, camera_to_json
 
-# The private block of a DICOM file that holds the note.
+# The private block of a DICOM file that holds the note: JSON with the camera and the gray scale.
 _GROUP, _CREATOR = 0x0029, "jaxfluoro"
 
 
 def write_image(path: PathLike, image: Xray | Numbers, camera: Camera | None = None) -> None:
-    """Write a DRR or an `Xray`, dense bright, so that `read_xray` gives it back with its camera.
+    """Write a DRR or an `Xray`, so that `read_xray` gives it back with its camera.
 
-    The suffix chooses the format: `.png` and `.dcm` hold 16 bits, and `.tif` holds float32.
+    Dense is bright in the file. The suffix chooses the format: `.png` and `.dcm` hold 16 bits, and
+    `.tif` holds float32.
     """
     xray = image if isinstance(image, Xray) else Xray(image)
     xray = xray if camera is None else xray.with_camera(camera)

@@ -25,7 +25,7 @@ def write_kinematics(
     Args:
         path: The file.
         joints: From `joint_motion`: one, or several as in `{("femur", "tibia"): knee}`.
-        times: Of the frames. Without them, the column `time` is empty.
+        times: The time of each frame. Without them, the column `time` is empty.
     """
     named = {(None, None): joints} if isinstance(joints, JointMotion) else joints
     if not named or not all(

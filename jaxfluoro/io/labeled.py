@@ -1,4 +1,4 @@
-"""Tables of points whose rows may have labels, and may be left empty."""
+"""Tables of points whose rows may be left empty, and may have labels: here, the points' names."""
 
 import csv
 import re

@@ -33,10 +33,11 @@ def read_clicks(path: PathLike, image: PathLike | None = None) -> Float[np.ndarr
 def read_landmarks(
     points: PathLike, clicks: Sequence[PathLike | None], images: Sequence[PathLike] | None = None
 ) -> Landmarks:
-    """Read points of the CT and their clicks in each X-ray.
+    """Read points in the CT's frame and their clicks in each X-ray, for `register`.
 
-    Clicks are matched to points by label where both files have labels, and else by order. Labels
-    that only count the points, as Slicer's `F-1` and `F_1-1` do, give way to order if none match.
+    Clicks are matched to points by name (Slicer's "label") where both files have names, and else by
+    order. Names that only count the points, as Slicer's `F-1` and `F_1-1` do, give way to order if
+    none match.
 
     Args:
         points: A file that `read_points` takes.

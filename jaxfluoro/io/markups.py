@@ -19,9 +19,10 @@ _FCSV_PLACED = "2"
 
 
 class Listed(NamedTuple):
-    """The points of a file in order, with NaN for one that it leaves open.
+    """The points of a file in order, with NaN for one that has no position.
 
-    A point without a label has "". `lines` lists the first of each two points that end a line.
+    `labels` holds their names, with "" for a point that has none. `lines` holds the index of the
+    first point of each line, whose second point follows it.
     """
 
     labels: list[str]

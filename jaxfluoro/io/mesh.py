@@ -21,10 +21,10 @@ def read_mesh(
     unit: str | None = None,
     voxel_size: float | None = None,
 ) -> Volume:
-    """Read an STL, OBJ or PLY file as a solid, which goes wherever a volume does.
+    """Read an STL, OBJ or PLY file as a solid, which can be used wherever a volume can.
 
-    The volume holds attenuation and `distances`, in the file's own frame. `voxelize` explains the
-    other arguments and the repairs.
+    The result is a volume of attenuation with `distances`, whose frame is the file's own, in mm.
+    `voxelize` explains the other arguments and the repairs.
     """
     path = existing(path)
     with naming(path):

@@ -1,4 +1,7 @@
-"""What was drawn onto a picture or scanned with it: frames, boxes and lettering."""
+"""What was drawn onto a picture or scanned with it: frames, boxes and lettering.
+
+Boxes and lettering are called annotations here.
+"""
 
 from collections.abc import Iterator
 
@@ -8,14 +11,14 @@ from jaxtyping import Bool, Float, Int
 from ..geometry.cells import binned
 from .overview import cell_of
 
-# A label's distance from black or white, as a share of the range: one drawn, and one scanned.
+# An annotation's distance from black or white, as a share of the range: one drawn, and one scanned.
 _TOLERANCES = (0.02, 0.2)
 
 
 def without_overlays(
     light: Float[np.ndarray, "r c"], mask: Bool[np.ndarray, "r c"], is_log: bool
 ) -> tuple[Float[np.ndarray, "r c"], Bool[np.ndarray, "r c"]]:
-    """The picture with its frame and labels painted over, and the mask without them.
+    """The picture with its frame and annotations painted over, and the mask without them.
 
     Air must be bright in `light`. Painting over keeps them from misleading the search for borders.
     """
@@ -28,7 +31,7 @@ def without_overlays(
     # A blank box as bright as air may be a saturated part of a linear detector.
     for distance, may_be_blank in ((scaled, True), (1 - scaled, is_log)):
         for tolerance in _TOLERANCES:
-            for box in _labels(distance, tolerance, may_be_blank):
+            for box in _annotations(distance, tolerance, may_be_blank):
                 clean[box], keep[box] = np.median(_outline(clean[box])), False
     for turns in range(4):
         view, depth = np.rot90(clean, turns), _frame_depth(np.rot90(scaled, turns))
@@ -49,21 +52,21 @@ def _frame_depth(image: Float[np.ndarray, "r c"]) -> int:
     return int(rows[-1] + 2) * cell + 2 if rows.size else 0
 
 
-def _labels(
+def _annotations(
     distance: Float[np.ndarray, "r c"], tolerance: float, may_be_blank: bool
 ) -> Iterator[tuple[slice, slice]]:
     """The rows and columns of each box and each word, with a margin.
 
     Args:
         distance: How far each pixel is from black, or from white, as a share of the range.
-        tolerance: How far a label's gray level may be.
-        may_be_blank: Whether a box without lettering is a label.
+        tolerance: How far from that an annotation's gray level may be.
+        may_be_blank: Whether a box without lettering is an annotation.
     """
     letters, (height, width) = [], distance.shape
     for box, area in _patches(distance < tolerance):
         top, left, bottom, right = box
         patch, middle = distance[top:bottom, left:right], (box[:2] + box[2:]) / 2 / (height, width)
-        # Labels keep clear of the middle, where a test object's plates and bars lie.
+        # Annotations keep clear of the middle, where a test object's plates and bars lie.
         if np.abs(middle - 0.5).max() < 0.25 or patch.size > distance.size / 8 or len(patch) < 5:
             continue
         ink = np.median(patch[patch < tolerance])
@@ -83,10 +86,10 @@ def _words(letters: Int[np.ndarray, "n 5"]) -> Iterator[tuple[slice, slice]]:
     """The patches that stand in a line with others of their height, some of them thin strokes."""
     top, left, bottom, right, is_stroke = letters[:2000].T
     size = (bottom - top)[:, None]
-    is_level = np.abs(bottom[:, None] - bottom) <= size / 4
+    is_aligned = np.abs(bottom[:, None] - bottom) <= size / 4
     is_alike = np.abs(size - size.T) <= 0.4 * size
     is_near = np.maximum(left[:, None] - right, left - right[:, None]) < 2.5 * size
-    for word in is_level & is_alike & is_near:
+    for word in is_aligned & is_alike & is_near:
         if word.sum() >= 3 and is_stroke[word].sum() >= 3:
             box = np.array(
                 [top[word].min(), left[word].min(), bottom[word].max(), right[word].max()]

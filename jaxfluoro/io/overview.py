@@ -1,4 +1,4 @@
-"""Small copies of a picture, for judging it as a whole."""
+"""Small copies of a picture, for judging it as a whole. Their pixels are called cells."""
 
 import numpy as np
 from jaxtyping import Bool, Float

@@ -24,7 +24,7 @@ def count_pages(path: Path) -> int:
 def read_picture(path: Path, page: int) -> tuple[Pixels, str]:
     """One page as it is displayed, and its description.
 
-    Air is taken to be bright. If the page plainly shows bone white, its polarity is left unknown.
+    Air is taken to be bright. If the page clearly shows bone white, its polarity is left unknown.
     """
     from PIL import ExifTags, Image, ImageOps
 
@@ -42,26 +42,26 @@ def read_picture(path: Path, page: int) -> tuple[Pixels, str]:
             is_wide = image.mode[0] in "IF"
             values = _deep(path, page) if is_deep_color else None
             if values is None:
-                is_plain = is_wide or (image.mode == "L" and not image.has_transparency_data)
-                values = np.asarray(image if is_plain else image.convert("RGBA"))
+                needs_no_conversion = is_wide or (
+                    image.mode == "L" and not image.has_transparency_data
+                )
+                values = np.asarray(image if needs_no_conversion else image.convert("RGBA"))
     mask = np.ones(values.shape[:2], bool)
     if values.ndim == 3 and values.shape[2] in (2, 4):
         mask, values = values[..., -1] > 0, values[..., :-1]
     is_gray = values.ndim == 3 and (values == values[..., :1]).all()
-    levels = gray(values[..., 0] if is_gray else values)
+    grays = gray(values[..., 0] if is_gray else values)
     # Twelve bits are often kept in sixteen, so the range is that of the bits in use.
     top = (
-        levels.max()
-        if values.dtype.kind == "f"
-        else 2 ** max(8, int(levels.max()).bit_length()) - 1
+        grays.max() if values.dtype.kind == "f" else 2 ** max(8, int(grays.max()).bit_length()) - 1
     )
     # Pillow inverts a "white is zero" TIFF only at eight bits.
     if is_wide and tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
-        levels = top - levels
+        grays = top - grays
     # The quick look spares most pictures the search for their borders.
-    is_negative = anatomy_evidence(levels) < -1 and picture_evidence(levels, mask) < -BEYOND_DOUBT
-    ends = min(0.0, float(levels.min())), float(top)
-    return Pixels(levels, mask, None if is_negative else True, False, ends), note
+    is_negative = anatomy_evidence(grays) < -1 and picture_evidence(grays, mask) < -BEYOND_DOUBT
+    ends = min(0.0, float(grays.min())), float(top)
+    return Pixels(grays, mask, None if is_negative else True, False, ends), note
 
 
 def _deep(path: Path, page: int) -> np.ndarray:

@@ -59,7 +59,7 @@ def gray(values: Shaped[np.ndarray, "r c *channels"]) -> Float[np.ndarray, "r c"
 
 
 def line_integrals(pixels: Pixels) -> Xray:
-    """An X-ray without a camera: dense bright, air at 0, and borders and labels masked."""
+    """An X-ray without a camera: dense bright, air at 0, and borders and annotations masked."""
     if not pixels.mask.any():
         raise ValueError("the mask is empty: the file marks every pixel as blank")
     if pixels.is_air_high is None:

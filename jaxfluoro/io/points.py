@@ -16,6 +16,9 @@ from .text import parse_table
 def read_points(path: PathLike, *, space: str | None = None) -> Float[np.ndarray, "n 3"]:
     """Read points into LPS mm, in the file's order.
 
+    They stay in the frame that they were placed in. Points placed on a CT are in that volume's
+    frame, as `Landmarks` and `Result.target_error` take them.
+
     Args:
         path: 3D Slicer's markups (`.mrk.json` or `.fcsv`), in LPS or RAS; or a table with the
             columns x, y and z, or with Slicer's r, a, s or l, p, s.
@@ -32,11 +35,11 @@ def read_points(path: PathLike, *, space: str | None = None) -> Float[np.ndarray
 
 
 def read_plan(path: PathLike) -> dict[str, Float[np.ndarray, "ends 3"]]:
-    """Read planned points [1, 3] and trajectories [(entry, target), 3] into LPS mm, by label.
+    """Read a surgical plan: points [1, 3] and trajectories [(entry, target), 3], by name.
 
-    The file is one that `read_points` takes. A line of Slicer's markups is a trajectory from its
-    first point to its second, and so are two points with the same label. Points without a label
-    are numbered from 1.
+    The file is one that `read_points` takes, and the points are in LPS mm, in the frame of the CT
+    that they were planned on. A line of Slicer's markups is a trajectory from its first point to
+    its second, and so are two points with the same name. Points without a name are numbered from 1.
     """
     listed, plan = list_points(path), {}
     labels = [label or str(number) for number, label in enumerate(listed.labels, 1)]
@@ -55,7 +58,7 @@ def read_plan(path: PathLike) -> dict[str, Float[np.ndarray, "ends 3"]]:
 
 
 def list_points(path: PathLike) -> Listed:
-    """The points of `read_points` with their labels, and those that have no position too."""
+    """The points of `read_points` with their names, and those that have no position too."""
     text = read_text(path)
     with naming(path):
         is_slicers = is_markups(Path(path).name, text)

@@ -11,7 +11,7 @@ from ..geometry.field import find_field
 from .overview import overview, reduced
 from .portal import beam_evidence, despeckled
 
-#: The evidence of anatomy that decides where no tag does, and that overrules a convention.
+#: The evidence that is enough to decide where no tag does, and enough to overrule a convention.
 CLEAR, BEYOND_DOUBT = 2.0, 3.5
 
 
@@ -55,9 +55,9 @@ def _noise(values: Float[np.ndarray, "r c"], low: float, high: float) -> float:
         for row in (0, 1)
         for column in (0, 1)
     )
-    level, noise = (a + b + c + d) / 4, np.abs(a - b - c + d)
+    means, noise = (a + b + c + d) / 4, np.abs(a - b - c + d)
     nearby, quarter, spreads = smoothed(noise, 5), (high - low) / 4, []
-    for part in (level < low + quarter, level > high - quarter):
+    for part in (means < low + quarter, means > high - quarter):
         if part.sum() < 100:
             return 0.0
         # The quietest neighborhoods are those without edges.

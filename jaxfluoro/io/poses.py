@@ -51,6 +51,9 @@ def write_pose(path: PathLike, pose: Pose, **notes: Any) -> None:
 def read_pose(path: PathLike, *, allow_failed: bool = False) -> Pose:
     """Read a pose: JSON, an ITK transform, a saved pose or result, or a typed 4x4 or 3x4 matrix.
 
+    A matrix in JSON or in text takes the volume's frame to the cameras' world. An ITK transform
+    holds the inverse, as `write_pose` explains.
+
     Args:
         path: The file. A JSON file's `space` may be RAS, and the pose is converted to LPS mm.
         allow_failed: Whether to take the pose of a registration that was not ok.

@@ -29,7 +29,11 @@ _NO_GEOMETRY = (
 
 @final
 class Run(Sequence):  # With [Xray], a check of its type at run time would decode a frame.
-    """Some frames of a file or a folder, at first all. It keeps no pixels but mask frames."""
+    """The frames of a file or a folder, as a sequence of X-rays. `open_run` makes one.
+
+    A frame is decoded when it is indexed. Only the mask frames of a subtracted run (DSA) are kept
+    in memory.
+    """
 
     def __init__(
         self,
@@ -50,7 +54,7 @@ class Run(Sequence):  # With [Xray], a check of its type at run time would decod
             raise ValueError(f"a camera gives the whole geometry, so it takes no {given.names[0]}")
         if isinstance(mask_frame, str) and mask_frame != "header":
             raise ValueError(f"mask_frame must be a frame, None or 'header', not {mask_frame!r}")
-        if self._subtrahends(0) == [0] and self._is_alone and mask_frame != "header":
+        if self._mask_frames_of(0) == [0] and self._is_alone and mask_frame != "header":
             raise ValueError("mask_frame applies only to a run, and the file has one frame")
 
     def __len__(self) -> int:
@@ -103,7 +107,7 @@ class Run(Sequence):  # With [Xray], a check of its type at run time would decod
 
     def usual_frame(self) -> int:
         """The first frame, but in a subtracted run the one with most contrast."""
-        choices = [number for number in range(len(self._frames)) if self._subtrahends(number)]
+        choices = [number for number in range(len(self._frames)) if self._mask_frames_of(number)]
         return max(choices, key=lambda n: np.std(np.asarray(self._image(n).image)), default=0)
 
     def _with_camera(self, xray: Xray, frame: Frame) -> Xray:
@@ -135,7 +139,7 @@ class Run(Sequence):  # With [Xray], a check of its type at run time would decod
             )
         return operator.index(number) % count
 
-    def _subtrahends(self, number: int) -> list[int]:
+    def _mask_frames_of(self, number: int) -> list[int]:
         """The mask frames of a frame."""
         if isinstance(self._mask_frame, str):
             return [self._checked(mask) for mask in mask_frames(self._frames[number])]
@@ -144,11 +148,13 @@ class Run(Sequence):  # With [Xray], a check of its type at run time would decod
     def _image(self, number: int) -> Xray:
         """One frame's pixels, subtracted if it has mask frames."""
         kept = self._masks
-        masks = {n: kept[n] if n in kept else self._plain(n) for n in self._subtrahends(number)}
-        self._masks, xray = masks, self._plain(number)
+        masks = {
+            n: kept[n] if n in kept else self._unsubtracted(n) for n in self._mask_frames_of(number)
+        }
+        self._masks, xray = masks, self._unsubtracted(number)
         return subtracted(xray, list(masks.values())) if masks else xray
 
-    def _plain(self, number: int) -> Xray:
+    def _unsubtracted(self, number: int) -> Xray:
         """One frame's own pixels."""
         frame, is_folder = self._frames[number], isinstance(self._frames, FolderFrames)
         if self._is_dicom:

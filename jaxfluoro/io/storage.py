@@ -56,7 +56,7 @@ def load(path: PathLike, kind: type | tuple[type, ...] | None = None) -> Any:
 
 
 def _classes() -> dict[str, Any]:
-    """This package's modules by name: the only classes that a file can ask for."""
+    """This package's equinox classes by name: the only classes that a file can ask for."""
     found, waiting = {}, [eqx.Module]
     while waiting:
         cls = waiting.pop()

@@ -21,11 +21,12 @@ _UNTRACKED = "NOT_OPTIMIZED"
 
 
 def read_tra(path: PathLike, *, cm: bool = False, radians: bool = False) -> list[Pose]:
-    """Read Autoscoper's tracking file: for each volume in it, a `Pose` with an axis of frames.
+    """Read Autoscoper's tracking file: for each volume, a stack of poses, one for each frame.
 
-    The poses move the volumes of `read_trial`. Matrices by rows, matrices by columns and "xyzypr"
-    are told apart by their numbers. The file does not state its units, so if it was not saved in
-    mm and degrees, say so.
+    The poses take the volumes of `read_trial` into the world of the trial's cameras. A frame that
+    was not tracked has a matrix of NaN. Matrices by rows, matrices by columns and "xyzypr" are told
+    apart by their numbers. The file does not state its units, so if it was not saved in mm and
+    degrees, say so.
 
     Args:
         path: The file.

@@ -1,5 +1,6 @@
 """Volumes and label maps from files."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -32,8 +33,8 @@ def read_volume(
     """Read a CT or another volume into LPS millimeters. An option that cannot apply is refused.
 
     Args:
-        source: A NIfTI, NRRD or MetaImage file; a folder of DICOM files, or one multi-frame file;
-            a TIFF stack, as one file or a folder of slices; a `.npy` file; or an array.
+        source: A NIfTI, NRRD or MetaImage file; a folder of DICOM files, or one multi-frame file; a
+            TIFF stack, as one file or a folder of slices; a `.npy` file; or an array.
         unit: "hu", "hu+1024" (or another offset) or "attenuation". By default it is told from the
             header and the values, and a `ValueError` asks for it if they leave doubt.
         spacing: The mm between voxels, for a TIFF stack (column, row, page), an array (i, j, k), or
@@ -42,9 +43,14 @@ def read_volume(
         series: The number or UID of the series to read, in a DICOM folder with several. In a TIFF
             hyperstack, the number of the time point or channel, from 1.
         form: "sform" or "qform", for a NIfTI whose two forms disagree. By default, ITK's choice.
-        labels: A label map on any grid: a file, or what `read_labels` returns. A file that does not
-            give the size of its voxels takes `spacing` too.
+        labels: A label map on any grid: a file, or what `read_labels` returns. If that file does
+            not give the size of its voxels, `spacing` applies to it too.
     """
+    if labels is not None and not isinstance(labels, str | os.PathLike | Labels):
+        raise TypeError(
+            "labels here is the label map: its file, or what read_labels returns. To choose some "
+            "of its values, pass labels=[...] to register or register_bodies"
+        )
     chosen = None if unit is None else parse_unit(unit)
     source = source if isinstance(source, np.ndarray) else existing(source)
     with naming("the array" if isinstance(source, np.ndarray) else source):

@@ -32,24 +32,27 @@ def read_xray(
 ) -> Xray:
     """Read an X-ray from DICOM, PNG, JPEG or TIFF, as line integrals with a mask and a camera.
 
-    If the geometry is incomplete, `camera` is None, and its first use names what is missing. The
-    arguments from `sdd` on supply or override single tags. One that cannot apply to the file is a
-    `ValueError`. A camera from DICOM tags has limits that suit the modality: see `Camera.within`.
+    If the geometry is incomplete, the X-ray's `camera` is None, and the first function that needs
+    it raises an error that names what is missing. The arguments from `sdd` on supply or override
+    single tags. One that cannot apply to the file is a `ValueError`. A camera from DICOM tags has
+    limits that suit the modality: see `Camera.within`.
 
     Args:
         path: The file.
         camera: A camera, or a file that `read_camera` takes, in place of the header's.
         frame: The frame of a run, from 0. By default the first, or, in a run that is subtracted,
             the one with most contrast.
-        mask_frame: The frame to subtract (DSA). By default, as the header says; None for none.
-        encoding: "intensity" (air bright; the default for pictures), "inverted" (the negative of
-            that), "log" (its logarithm) or "absorption" (dense bright, as a DRR or a radiograph).
-        sdd: From the source to the detector, in mm.
-        sod: From the source to the isocenter, in mm.
+        mask_frame: For digital subtraction angiography (DSA), the frame to subtract. By default, as
+            the header says; None subtracts nothing.
+        encoding: What the pixel values mean: "intensity" (air bright; the default for PNG, JPEG and
+            TIFF), "inverted" (the negative of that), "log" (its logarithm) or "absorption" (dense
+            bright, as in a DRR or a radiograph). For DICOM, the default follows the header.
+        sdd: The distance from the source to the detector, in mm.
+        sod: The distance from the source to the isocenter, in mm.
         spacing: The mm on the detector between (rows, columns), or one number for both.
-        primary: The C-arm's primary angle in degrees, as in `Camera.carm`. If a run states how
-            far it has turned at each frame, this is the angle that it turns from. For an RT image
-            it sets the gantry's angle, as if the couch were not turned.
+        primary: The C-arm's primary angle in degrees, as in `Camera.carm`. If a run states how far
+            it has turned at each frame, this is the angle that it turns from. For a radiotherapy
+            (RT) image it sets the gantry's angle, as if the couch were not turned.
         secondary: Its secondary angle in degrees. For an RT image it sets the gantry's pitch.
         isocenter: Where the isocenter is in the cameras' world. By default, the origin.
         orientation: The patient's directions along the image's right and down, such as "L F".
@@ -73,10 +76,11 @@ def open_run(
     encoding: str | None = None,
     **geometry: Any,
 ) -> Run:
-    """Open all frames of a file or a folder, or the chosen `frames`, without reading their pixels.
+    """Open a run, the frames of a multi-frame file or a folder, without reading their pixels.
 
     The result is a `Sequence[Xray]` that decodes a frame each time that it is indexed, so a long
-    run need not fit in memory. The files must stay in place.
+    run need not fit in memory. The files must stay in place. `frames` chooses some of the frames;
+    by default it has all.
 
     A folder holds one series of numbered pictures, which are taken in the order of their numbers.
     The run's `numbers` lists them; `frames` and `mask_frame` count from 0 in that order. The other
@@ -106,8 +110,9 @@ def read_run(
 def world_of(path: PathLike, **geometry: Any) -> World:
     """Where the world of a file's camera has its origin, given these arguments of `read_xray`.
 
-    It is the isocenter, but the table behind the patient in DX and MG, and that of the CT in a DRR
-    of this package and in an RT image whose isocenter is placed.
+    It is usually the "isocenter". In DX and MG it is on the "table" behind the patient. It is the
+    origin of the "volume" in a DRR that this package wrote, and in an RT image whose isocenter is
+    placed.
     """
     path, given = existing(path), Given(**geometry)
     if not given.names and is_written(path):

@@ -1,4 +1,4 @@
-"""The nearest point on a face, leaving out those parts of faces that bound nothing."""
+"""The nearest point on a face, leaving out the parts of faces that are not on the surface."""
 
 import itertools
 
@@ -8,8 +8,9 @@ from jaxtyping import Bool, Float
 from .interior import Interior
 from .triangles import Indices, Triangles, areas, ranges
 
-# A point is buried if all these corners around it are inside. In voxels, and just beyond the 0.17
-# by which the nearest ray can be off, so that a concave edge is not buried.
+# A point is buried inside the solid if all these offsets from it are inside. They are in voxels,
+# and just beyond the 0.17 by which the nearest ray can be off, so that a concave edge is not
+# buried.
 _PROBES = np.array(list(itertools.product((-0.2, 0.2), repeat=3)))[[0, 7, 1, 6, 2, 5, 3, 4]]
 
 type Points = Float[np.ndarray, "3 n"]

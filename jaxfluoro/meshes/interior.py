@@ -24,7 +24,7 @@ class Interior(NamedTuple):
 
     Attributes:
         crossings: Where the rays enter and leave the solid in turn, as sorted `_keys`.
-        shares: The part of each voxel that the solid fills.
+        shares: The fraction of each voxel that the solid fills.
     """
 
     crossings: Float[np.ndarray, " n"]

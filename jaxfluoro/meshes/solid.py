@@ -33,13 +33,15 @@ def voxelize(
     unit: str | None = None,
     voxel_size: float | None = None,
 ) -> Volume:
-    """The solid that a triangle mesh encloses, as a volume of attenuation with `distances`.
+    """Turn a triangle mesh, such as an implant's, into a volume that can be registered.
 
-    It stays in the mesh's own frame, in mm. Small holes, flipped faces and doubled or overlapping
-    shells are repaired, and an open sheet is a `ValueError`. This runs in NumPy, not under jit.
+    The volume holds the attenuation of the solid that the mesh encloses, and the `distances` to its
+    surface, which keep its outline sharp. The volume's frame is the mesh's own, in mm. Small holes,
+    flipped faces and doubled or overlapping shells are repaired, and an open sheet is a
+    `ValueError`. This runs in NumPy, not under jit.
 
     Args:
-        vertices: The points [n, 3].
+        vertices: The points [n, 3], in the mesh's own frame.
         faces: Three indices into `vertices` for each triangle, counted from 0.
         material: "metal", a name such as "titanium" or "bone", or an attenuation in 1/mm.
         unit: The vertices' unit: "mm", "cm", "m", "um" or "in". By default it is mm, and a size

@@ -1,8 +1,8 @@
 """For each voxel of a warped volume, the place in the CT that it shows.
 
-Each bone proposes the place that its own rigid motion gives. The proposals are averaged by inverse
-distance to the bones in their new places, on a coarse grid of nodes. A voxel that lies in a bone
-then takes that bone's proposal exactly.
+Each bone's rigid motion gives one such place. These are averaged on a coarse grid of nodes,
+weighted by the inverse distance to the bones at their new poses. A voxel that lies in a bone then
+takes that bone's place exactly.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _CELLS = 160
 _CUTOFF = 0.1
 # Weights fall with this power of the distance. A higher one is more local, and folds sooner.
 _POWER = 1.3
-# The rest of the tissue yields within this many mm of a bone, plus three times its travel.
+# Tissue follows a bone up to this many mm from it, plus three times the distance that it moved.
 _YIELD = 50.0
 
 # For a plane of voxels: the CT's three indices, and the label.
@@ -33,10 +33,10 @@ class Posture(NamedTuple):
     """The bones, and where they lie on the warped volume's grid.
 
     Attributes:
-        labels: The CT's label at each voxel.
+        labels: The CT's label map, on its own grid.
         spacing: The mm between voxels, in both grids.
-        keys: Each bone's label.
-        bones: Their maps.
+        keys: Each bone's label value.
+        bones: Each bone's distance map.
         ct_from_grid: For each bone, from the warped volume's indices to the CT's.
         corner: The CT's indices of the warped volume's first voxel, where nothing moves.
     """
@@ -97,7 +97,10 @@ def _nearest_voxel(values: Shaped[Array, "i j k"], voxels: list[Array]) -> Array
 
 
 def _blend(posture: Posture, voxels: list[Any]) -> tuple[Array, Array, Array]:
-    """For a plane of nodes: the offsets, the second and the first nearest bone, the least mm."""
+    """Blend the bones' motions on one plane of nodes.
+
+    Returns the offsets, each node's second nearest and nearest bone, and the least mm to any bone.
+    """
     still = [index + corner for index, corner in zip(voxels, posture.corner, strict=True)]
 
     def propose(bone: Bone, matrix: Array) -> tuple[Array, Array, Array]:
@@ -125,7 +128,10 @@ def _blend(posture: Posture, voxels: list[Any]) -> tuple[Array, Array, Array]:
 
 
 def _with_bone(posture: Posture, bone: Array, voxels: list[Any], shown: _Shown) -> _Shown:
-    """What voxels show once each one's `bone` is in place. Blended voxels lose its label."""
+    """The CT's indices and label value for each voxel, exact for those that lie in `bone`.
+
+    A voxel outside the bone whose blended place falls in it gets the label value 0.
+    """
     matrix = [[column[bone] for column in row.T] for row in posture.ct_from_grid.swapaxes(0, 1)]
     source, key, (others, labels) = _mapped(matrix, voxels), posture.keys[bone], shown
     found = _nearest_voxel(posture.labels, source)

@@ -20,8 +20,8 @@ class Bone(NamedTuple):
         distance: The mm from each node to the nearest one in the bone.
         origin: The first node.
         stride: The voxels from one node to the next.
-        low: The first corner of the bone's bounding box,
-        high: and the last. It lies before `low` if no voxel has the label.
+        low: The first corner of the bone's bounding box.
+        high: The last corner. It lies before `low` if no voxel has the bone's label value.
     """
 
     distance: Float[Array, "*bones n n n"]
@@ -32,7 +32,7 @@ class Bone(NamedTuple):
 
 
 def map_bone(labels: Integer[Array, "i j k"], label: Array, spacing: Float[Array, "3"]) -> Bone:
-    """The map of the voxels that have this label."""
+    """The distance map of the voxels where the label map `labels` has the value `label`."""
 
     def shadows(plane: Integer[Array, "j k"]) -> tuple[Array, Array]:
         return (plane == label).any(1), (plane == label).any(0)

@@ -18,16 +18,17 @@ _LEAST_TURN = 1e-5
 
 @final
 class HelicalAxis(eqx.Module):
-    """A screw motion, in the parent's anatomical frame. Each `*_error` is a standard error.
+    """A joint's motion as a screw: a turn about one line, and a slide along that line.
 
-    With no turn there is no axis, and all but the angle are NaN. The errors hold while the angle
-    is several times its own error.
+    Points and directions are in the parent's anatomical frame. Each `*_error` is a standard error,
+    which holds while the angle is several times its own error. With no turn there is no axis, and
+    all but the angle are NaN.
 
     Attributes:
-        direction: A unit vector. The turn about it is right-handed.
+        direction: The axis, as a unit vector. The turn about it is right-handed.
         point: The axis's nearest point to the parent's origin, in mm.
-        angle: In degrees, from 0 to 180.
-        slide: In mm along `direction`.
+        angle: The turn in degrees, from 0 to 180.
+        slide: The translation in mm along `direction`.
         ok: Whether both bodies are ok at both ends of the motion.
     """
 
@@ -69,7 +70,7 @@ def helical_axis(
     slopes, values = jax.jacfwd(screw, has_aux=True)(jnp.zeros((2, 6), np.float32))
     spread = propagated(slopes[:, 0], start_covariance) + propagated(slopes[:, 1], end_covariance)
     has_axis = (values[7] > np.float32(np.degrees(_LEAST_TURN))) & ~is_same
-    # With no turn the angle has no slope. Its error is then the length of the turn's.
+    # With no turn the angle has no derivative. Its error is then the length of the turn's.
     any_turn = jnp.degrees(jnp.sqrt(jnp.trace((start_covariance + end_covariance)[:3, :3])))
     both = jnp.stack([values, jnp.sqrt(jnp.abs(jnp.diag(spread)))])
     still = jnp.full((2, 8), np.nan, np.float32).at[:, 7].set(jnp.stack([0, any_turn * ~is_same]))

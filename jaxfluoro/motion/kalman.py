@@ -21,8 +21,8 @@ class Model(NamedTuple):
     Attributes:
         steps: The change of the measured position from each frame to the next.
         intervals: The time that each step takes.
-        weights: Of the measurements. Zero for a frame that has none.
-        acceleration_weights: Of the change in velocity over unit time, for each step.
+        weights: The weights of the measurements. Zero for a frame that has none.
+        acceleration_weights: The weights of the change in velocity over unit time, for each step.
     """
 
     steps: Float[Array, "steps d"]
@@ -36,7 +36,7 @@ class Smoothed(NamedTuple):
 
     Attributes:
         offsets: From each measured position to the smoothed one.
-        covariances: Of the smoothed positions.
+        covariances: The covariances of the smoothed positions.
         responses: How they move with each column of the `biases`.
         accelerations: The expected square of each step's whitened process noise, from 2 terms.
     """

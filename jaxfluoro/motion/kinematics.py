@@ -23,17 +23,20 @@ _NEAR_LOCK = 80.0
 
 @final
 class JointMotion(eqx.Module):
-    """A child's pose in its parent's anatomical frame. For a run, arrays start with the frames.
+    """The motion of a joint: the pose of one body, the child, relative to another, the parent.
+
+    For a run, each array's first axis is that of the X-ray frames.
 
     Attributes:
-        pose: From the child's anatomical frame to the parent's.
-        covariance: Of its twist about the child's origin, along the parent's axes.
-        angles: Cardan angles in degrees, as `order` lists them. A run's are unwrapped.
+        pose: Takes points from the child's anatomical frame to the parent's.
+        covariance: The covariance of its twist about the child's origin, along the parent's axes.
+        angles: Cardan (Euler) angles in degrees, as `order` lists them. In a run they do not jump
+            at 180 degrees.
         angle_errors: Their standard errors.
-        shifts: The child's origin in the parent's frame, in mm.
-        shift_errors: Their standard errors.
+        shifts: The child's origin in the parent's anatomical frame, in mm.
+        shift_errors: The standard errors of `shifts`.
         helical: The screw that takes the child from its reference pose to this one.
-        ok: Whether both bodies are ok. Do not use the numbers elsewhere.
+        ok: Whether both bodies' results are ok. Where it is false, do not use the numbers.
         order: As for `Pose.from_euler`.
     """
 
@@ -49,20 +52,27 @@ class JointMotion(eqx.Module):
 
     @property
     def near_gimbal_lock(self) -> Bool[Array, "*batch"]:
-        """Whether the middle angle is past 80 degrees. If so, choose another order."""
+        """Whether the middle angle is past 80 degrees. If so, choose another `order`.
+
+        Near 90 degrees the first and the last axis line up, and their angles cannot be told apart.
+        """
         return jnp.abs(self.angles[..., 1]) > _NEAR_LOCK
 
 
 def anatomical_frame(origin: Numbers, **axes: Numbers) -> Pose:
-    """A right-handed frame from landmarks of a volume, as the pose `volume_from_anatomy`.
+    """A bone's anatomical coordinate frame, from landmarks in its volume's frame.
+
+    Joint angles mean something only about anatomical axes. The result is a right-handed frame, as
+    the pose that takes its points into the volume's frame.
 
     In `anatomical_frame(knee, z=hip, x=(medial, lateral))`, z points from the knee to the hip, and
     x as nearly from `medial` to `lateral` as a right angle with z allows.
 
     Args:
-        origin: A point [3] of the volume.
+        origin: A point [3] in the volume's frame.
         **axes: Two of `x`, `y` and `z`, the exact one first. Each is a point [3] that the axis
-            points to from the origin, or two points [2, 3] that it runs from and to.
+            points to from the origin, or two points [2, 3] that it runs from and to, in the
+            volume's frame.
     """
     if len(axes) != 2 or not set(axes) < set("xyz"):
         raise ValueError(f"give two of the axes x, y and z, not {list(axes)}")
@@ -94,22 +104,26 @@ def joint_motion(
     reference: int | Literal["volume"] | None = None,
     step: int | None = None,
 ) -> JointMotion:
-    """The child's pose in the parent's anatomical frame, at one instant or through a run.
+    """A joint's angles and translations, at one instant or through a run.
 
-    Errors are propagated to first order, taking the two bodies' as independent. What rough cameras
-    add to both cancels, and is left out. This works under jit.
+    They describe the child's pose in the parent's anatomical frame. Standard errors are propagated
+    to first order, taking the two bodies' errors as independent. An error of the cameras moves both
+    bodies alike, so it is left out. This works under jit.
 
     Args:
-        parent: The result or the run of one body, such as the femur,
-        child: and of another, from the same X-rays.
-        parent_frame: From the parent's anatomical frame to its volume; see `anatomical_frame`. By
-            default it has the volume's axes, and its origin at the result's `center`.
+        parent: The result of the body that the joint is measured from, such as the femur. It may be
+            one result or a run of them.
+        child: The result of the other body, such as the tibia, from the same X-rays.
+        parent_frame: The pose from the parent's anatomical frame to its volume's frame; see
+            `anatomical_frame`. By default it has the volume's axes, and its origin at the result's
+            pivot.
         child_frame: The same for the child.
-        order: Of the Cardan angles. Lower case turns about the parent's axes, and upper case about
-            axes that move with the child, as in a joint coordinate system.
-        reference: Where the helical axis starts from: a frame's number, or "volume" for the
-            posture in the CT. By default, a run's first frame that is ok, or else "volume".
-        step: Start each helical axis from so many frames earlier instead.
+        order: The order of the Cardan angles' axes. Lower case turns about the parent's axes, and
+            upper case about axes that move with the child, as in a joint coordinate system.
+        reference: The posture that the helical axis measures the motion from: an X-ray frame's
+            number, or "volume" for the posture in the CT. By default, a run's first frame that is
+            ok, or "volume" for a single result.
+        step: In place of `reference`, measure each motion from this many frames earlier.
     """
     if not isinstance(parent, Result) or not isinstance(child, Result):
         raise TypeError("the parent and the child must each be a Result, such as results[27]")
@@ -195,7 +209,10 @@ def _joint_motion(
 
 
 def _covariance_at(run: Result, points: Float[Array, "frames 3"]) -> Float[Array, "frames 6 6"]:
-    """Relative to the first camera, whose own error moves both bodies alike."""
+    """The covariance of a twist about each of `points`, which are in the cameras' world.
+
+    It is relative to the first camera, whose own error moves both bodies alike.
+    """
     views = run.view_covariances
     return recentered(run.covariance if views is None else views[:, 0], points - run.center)
 

@@ -29,13 +29,13 @@ def last_ok(ok: Bool[Array, " frames"]) -> Integer[Array, " frames"]:
 
 
 def body_center(run: Result) -> Float[Array, "3"]:
-    """One point of the volume for a whole run: the mean pivot of the frames that are ok."""
+    """The mean pivot of a run's frames that are ok, as a point in the volume's frame."""
     centers = jax.vmap(lambda pose, center: pose.inverse().apply(center))(run.pose, run.center)
     return centers.mean(0, where=(run.ok | ~run.ok.any())[:, None])
 
 
 def carried(poses: Pose, point: Float[Array, "3"]) -> Float[Array, "frames 3"]:
-    """Where each pose puts a point."""
+    """Where each pose puts a point of the volume's frame, in the cameras' world."""
     return jax.vmap(lambda pose: pose.apply(point))(poses)
 
 

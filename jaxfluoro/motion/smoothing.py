@@ -1,8 +1,9 @@
 """Smoothing a run of poses, by each frame's covariance.
 
 A frame's covariance holds errors that all frames share, which no smoothing removes. So along each
-of its principal axes, the run itself tells what share of the variance is jitter. Only that share
-weighs against the motion, and the rest stays in the smoothed covariance.
+of its principal axes, the run itself tells what share of the variance is jitter, the error that is
+new in each frame. Only that share weighs against the motion, and the rest stays in the smoothed
+covariance.
 """
 
 import dataclasses
@@ -50,15 +51,16 @@ def smooth[Key](
 def smooth(
     results: Any, *, times: Numbers | None = None, process_noise: Numbers | None = None
 ) -> Any:
-    """A run with its jitter smoothed away, from the frames before and after. It works under jit.
+    """Smooth a tracked run, to remove the jitter of its poses from frame to frame.
 
-    Poses, centers and covariances change; the rest, such as the status, stays. A frame that is not
-    ok is ignored, and gets the pose that its neighbors suggest. A run with fewer than 5 frames that
-    are ok comes back as it is.
+    A Kalman smoother combines each frame with those before and after it, weighted by their
+    covariances. The poses, centers and covariances change; the rest, such as the status, stays. A
+    frame that is not ok is ignored, and gets the pose that its neighbors suggest. A run with fewer
+    than 5 frames that are ok comes back as it is. This works under jit.
 
     Args:
         results: From `track`: one run, or one for each body. Each is smoothed alone.
-        times: Of the frames, in any unit. By default, their numbers.
+        times: The time of each frame, in any unit. By default, their numbers.
         process_noise: (degrees, mm): the standard deviation by which the velocity changes in one
             unit of time, on each axis. By default it is fitted to the run, and is larger where the
             motion is sudden.
@@ -84,7 +86,7 @@ def smooth(
 
 @jax.jit
 def _smooth(run: Result, intervals: Float[Array, " steps"], noise: Float[Array, "2"]) -> Result:
-    """A `noise` of zero is to be fitted."""
+    """`smooth` for one run. A `noise` of zero means that the process noise is to be fitted."""
     ok = run.ok & jnp.isfinite(run.covariance).all((1, 2))
     held, point = take(run, last_ok(ok)), body_center(run)
     places = carried(held.pose, point)

@@ -25,12 +25,16 @@ _MARGIN = 1 / 16
 
 @final
 class DisplacementField(eqx.Module):
-    """From the cameras' world back to the CT, which is the direction that ITK resamples by.
+    """For each point of the cameras' world, the offset to the point of the CT that it shows.
+
+    It points from the warped volume back to the CT, because that is the direction that resampling
+    needs, in ITK too.
 
     Attributes:
-        values: At a voxel's center `y`, the warped volume shows the CT's point `y + values`, in mm.
+        values: In mm. At a voxel's center `y` in the cameras' world, the warped volume shows the
+            point `y + values` of the CT's frame.
         world_from_voxel: The field's grid, in the cameras' world.
-        base: The rigid pose that the grid rides with.
+        base: The rigid pose that moved the CT's grid there: the `rest` of `warp`.
     """
 
     values: Float[Array, "*batch i j k 3"]
@@ -45,20 +49,23 @@ def warp(
     rest: Pose | Result | None = None,
     margin: float = _MARGIN,
 ) -> Volume:
-    """The volume in the cameras' world, with each bone at its pose and the tissue between blended.
+    """Deform a CT so that each bone is at its own pose, and the tissue between them follows.
 
-    Render it with no pose. It keeps its unit and its labels. This works under jit and vmap, and is
-    differentiable in the poses.
+    The result is already in the cameras' world, so render it with no pose. It keeps the CT's unit,
+    and its label map is warped too. This works under jit and vmap, and is differentiable in the
+    poses.
 
     Args:
-        volume: With a label map.
-        poses: A pose or a result for each label that is to stay rigid. A result's status is
-            not looked at. Bones that are not listed bend with the tissue.
+        volume: A CT with a label map.
+        poses: A pose or a result for each label value that is to stay rigid, as `register_bodies`
+            returns them. A result's status is not looked at. Bones that are not listed bend with
+            the tissue.
         rest: The pose of tissue that is far from the listed bones. By default it is the one that
             `register_bodies` found, if its results are given, and else the bones' mean pose.
-        margin: The grid is the volume's own, moved by `rest`, and longer at each end by this share.
-            It slides to keep the bones. If that is not enough it grows, but not under jit, where
-            shapes are fixed.
+        margin: The room for bones that move, as a fraction of the volume's size. The new grid is
+            the volume's own, moved by `rest`, and longer at each end by this much. It slides to
+            keep the bones inside. If that is not enough it grows, but not under jit, where shapes
+            are fixed.
     """
     volume = volume.volume if isinstance(volume, Prepared) else volume
     posture, grid, _, shape = _placed(volume, poses, rest, margin)
@@ -82,7 +89,8 @@ def displacement_field(
 ) -> DisplacementField:
     """The field by which `warp` resamples the volume, at every `step`-th voxel of its grid.
 
-    It takes 12 bytes a voxel. With a `step` above 1, joints are blurred over that many voxels.
+    The other arguments are those of `warp`. The field takes 12 bytes a voxel. With a `step` above
+    1, joints are blurred over that many voxels.
     """
     if step < 1:
         raise ValueError(f"step must be a whole number of voxels, at least 1, not {step}")

@@ -15,7 +15,14 @@ _PARALLEL_DISTANCE = 2e4
 
 
 class BeamFrame(NamedTuple):
-    """The beam's axes and source in the world, a distance along it, and the image's mm there."""
+    """A beam's own coordinate frame.
+
+    Attributes:
+        axes: As columns, in the cameras' world. The third runs along the beam.
+        source: The X-ray source, in the cameras' world.
+        distance: The mm from the source to the depth of interest.
+        width: The side in mm of a square as large as the image, at that depth.
+    """
 
     axes: Float[Array, "*batch 3 3"]
     source: Float[Array, "*batch 3"]
@@ -24,14 +31,14 @@ class BeamFrame(NamedTuple):
 
     @property
     def anchor(self) -> Float[Array, "3"]:
-        """The point of the world at that distance."""
+        """The point on the central ray at `distance`, in the cameras' world."""
         return self.source + self.distance * self.axes[:, 2]
 
 
 def beam_frame(
     camera: Camera, depth_of: Float[Array, "3"] | None, distance: Any = None
 ) -> BeamFrame:
-    """The frame of a camera's middle pixel, at the depth of a point or else at a distance in mm."""
+    """A camera's beam frame, at the depth of a point of the world or else at `distance` mm."""
     middle = (np.array(camera.shape[::-1], np.float32) - 1) / 2
     (origin, beside), (direction, aside) = camera.rays(np.stack([middle, middle + (1, 0)]))
     z = unit(direction)

@@ -1,4 +1,4 @@
-"""The verb for several bodies, each with a pose of its own."""
+"""`register_bodies`: several rigid bodies, each with a pose of its own."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,7 +21,8 @@ from .search import Search
 from .solvers import AbstractSolver
 from .terms.objective import AbstractObjective
 
-# How far a joint such as the hip may have turned, and how far that takes a bone's middle.
+# The default search: how far a joint such as the hip may have turned, and how far that moves the
+# middle of a bone.
 _JOINT_RANGE = Search(degrees=30, mm=40)
 
 
@@ -38,28 +39,40 @@ def register_bodies(
     solver: AbstractSolver | None = None,
     resolution: int | None = None,
 ) -> dict[Any, Result]:
-    """Find the poses at which several bodies together match the X-rays.
+    """Find a pose for each of several bodies, so that together they match the X-rays.
 
-    The bodies, and the rest of a CT, are rendered into one image, so each explains the others'
-    edges. Pixels under instruments that a CT lacks are left out. It works under jit and vmap.
+    Use it when joints have moved since the CT, or for separate bones and implants. The bodies
+    overlap in an X-ray, so they are rendered into one image, with the rest of the CT, and no body
+    is drawn to another's edges. Pixels under instruments that a CT lacks are left out. It works
+    under jit and vmap.
 
     Args:
-        volume: A CT with a label map, volumes and meshes by name, or what `prepare_bodies` gives.
-        xrays: One or more views. One view hardly fixes a small body's depth. Rough cameras are
-            refined for all bodies at once, so they lie in one world.
-        pose: One start for all, or a start for each. A CT is first registered whole, by
-            `register`'s default search. A separate volume with no start is searched everywhere.
-        labels: The bodies of a CT.
-        search: How far a body that fits badly is searched for, with the others in place.
-        landmarks: Those of a CT, which move with the bone that they lie on, or each body's by name.
-        joints: How firmly bones that touch in a CT are held together, as a multiple of the usual
-            4 degrees and 1.5 mm. The hold gives way past three times those. 0 drops it.
-        objective: As for `register`, and so is `solver`.
-        resolution: The most pixels along a side of each body's window. By default 192, or 96 for a
-            small body in two or more views.
+        volume: A CT with a label map, a dict of volumes and meshes by name, or the result of
+            `prepare_bodies`.
+        xrays: One or more views. One view hardly fixes a small body's depth. Cameras that have
+            limits (`Camera.within`) are refined for all bodies at once, so all poses are in one
+            world.
+        pose: One starting pose for all bodies, or a dict of them by label value or name. A CT is
+            first registered as one rigid whole, with `register`'s default search. A separate volume
+            that has no start is searched for everywhere.
+        labels: For a CT, the values of its label map that are to move, each as a body of its own.
+            In `register`, by contrast, the chosen values move together.
+        search: How far to search for a body that fits badly, while the others stay in place.
+        landmarks: For a CT, points in its frame, each of which moves with the bone that it lies on.
+            Or a dict of `Landmarks` by label value or name, each in the frame of that body's
+            volume.
+        joints: The stiffness of the springs that hold bones together where they touch in the CT. At
+            1, a joint is expected to move by about 4 degrees and 1.5 mm, and its spring gives way
+            past three times that. 0 removes the springs.
+        objective: As for `register`. It renders one body at a time, so it cannot be one that was
+            made for the whole CT, such as `PathEMD`.
+        solver: As for `register`.
+        resolution: The most pixels along a side of the part of an X-ray that shows one body. By
+            default 192, or 96 for a small body in two or more views.
 
     Returns:
-        A result for each label or name, with its own status and covariance.
+        A dict with a `Result` for each label value or name, each with its own status and
+        covariance.
     """
     xrays = checked_xrays(xrays, None, objective)
     bodies = prepare_bodies(volume, labels)

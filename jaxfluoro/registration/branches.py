@@ -1,7 +1,8 @@
-"""Choosing between a solid's pose and its twin over a whole run, by dynamic programming.
+"""Choosing between a mesh's pose and its twin over a whole run, by dynamic programming.
 
-One frame may fit both alike. But a body does not jump between frames, and small leads in the score
-add up along a branch.
+In one view, a nearly symmetric mesh casts almost the same shadow at two poses, so one frame may fit
+both alike. But a body does not jump between frames, and small differences in score add up along a
+branch, which is a continuous sequence of poses.
 """
 
 import dataclasses
@@ -18,15 +19,17 @@ from .assess.constants import RIVAL
 from .result import Result, Status
 from .search.twins import degrees_between
 
-# A jump of this many degrees counts as much against a branch as a score that rules out a rival.
+# A jump of this many degrees between frames costs 1, as does a score that is just low enough to
+# rule a pose out.
 _JUMP = 15.0
 
 
 @stage
 def on_one_branch(results: Result) -> Result:
-    """A run's results, each with whichever of its two best poses the cheapest path goes through.
+    """A run's results, each at whichever of its two best poses the cheapest sequence takes.
 
-    A frame is ok if any path through its other pose is clearly dearer.
+    A frame is ok if every sequence through its other pose costs clearly more, or if it was ok
+    already and keeps its pose.
     """
     matrices, scores = results.alternatives.matrix[:, :2], results.alternative_scores[:, :2]
     found = is_found(results.status, has_twin=True)

@@ -20,8 +20,8 @@ from .refine import Scene, Values
 from .solvers.gauss_newton import damped
 from .terms.objective import AbstractObjective
 
-# The Hessian is a central difference of gradients that are twice this many pixels apart, since
-# Gauss-Newton's is too rough for a derivative, and DRRs have no second one.
+# The Hessian is a central difference of gradients, this many pixels to each side. Gauss-Newton's
+# approximation is too rough for a derivative, and DRRs have no second derivative.
 _STEP = 0.1
 
 
@@ -33,7 +33,7 @@ def optimum(
     scene: Scene,
     pose: Values,
 ) -> Values:
-    """`pose`, which minimizes the objective, as a function of that and of the scene's `images`."""
+    """The identity on `pose`, with the derivative of a minimum by `images` and `objective`."""
     return pose
 
 
@@ -41,8 +41,8 @@ def optimum(
 def _optimum_jvp(primals: Any, tangents: Any) -> tuple[Values, Values]:
     if not primals[1].needs.smooth:
         raise NotImplementedError(
-            "register has no derivative with this objective: discrete histograms and Eq. 8 have "
-            'no gradient. Use parzen=True and mapping="smooth"'
+            "register has no derivative with this objective: discrete histograms and exact "
+            'histogram matching have no gradient. Use parzen=True and mapping="smooth"'
         )
     return primals[-1], _pose_change(*primals, *tangents[:2])
 

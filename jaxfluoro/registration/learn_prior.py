@@ -33,16 +33,17 @@ def learn_prior(
     xrays: Xray | Sequence[Xray],
     pose: Pose | Sequence[Pose] | None = None,
 ) -> Prior:
-    """Learn how the gray levels of X-rays go with those of DRRs, from registered pairs.
+    """Learn how the gray levels of X-rays relate to those of DRRs, from registered pairs.
 
-    The prior holds a joint histogram for each view, that is, for each direction of the beam. Each
-    pair is seen as `register` would see it. Later pairs of a view are mapped to the first by Eq. 8,
-    so their windows may differ. For pairs from several volumes, use `Prior.merge`.
+    The prior holds a joint histogram of gray levels for each view, that is, for each direction of
+    the beam. Each pair is cropped and resampled as `register` would do it. Later pairs of a view
+    are matched to the histograms of the first (Liao et al., 2006, Eq. 8), so their brightness and
+    contrast may differ. For pairs from several volumes, use `Prior.merge`.
 
     Args:
-        volume: In either unit, or prepared.
+        volume: In HU or as attenuation, or the result of `prepare`.
         xrays: One or more, each with its camera.
-        pose: The true pose, or one for each X-ray. By default, where the volume's affine puts it.
+        pose: The true pose, or a list with one for each X-ray. By default, the identity.
     """
     xrays = [xrays] if isinstance(xrays, Xray) else list(xrays)
     poses = list(pose) if isinstance(pose, Sequence) else [pose] * len(xrays)
@@ -76,8 +77,8 @@ def simulate_prior(
         volume: A CT in HU, or as attenuation in 1/mm, or prepared.
         cameras: Those of the X-rays to be registered. Each view gets its own joint histogram.
         pose: Any pose that shows about the same anatomy, such as the registration's start.
-        key: The source of the photon noise.
-        detector: The tube and the panel.
+        key: The random key for the photon noise.
+        detector: The model of the X-ray tube and the detector.
     """
     cameras, ready = [cameras] if isinstance(cameras, Camera) else list(cameras), prepare(volume)
     xrays = []

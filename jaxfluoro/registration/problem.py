@@ -1,4 +1,4 @@
-"""A problem, as a solver sees it: unknowns, terms and views, joined into a loss."""
+"""A problem as a solver sees it: a loss, and the steps that change its unknowns."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -18,16 +18,17 @@ from .unknowns import AbstractUnknowns, with_tangents
 class Problem(eqx.Module):
     """The loss as a function of the unknowns' values, and the steps that change them.
 
-    In `register` the values are a `Pose`, and a step is six numbers, unless the solver
-    `refines_cameras`. Steps are scaled so that any of length one moves the images by about one
-    pixel of the present pyramid level.
+    In `register` the values are a `Pose` and a step is six numbers, unless the solver
+    `refines_cameras`. So that a solver need not weigh degrees against mm, steps are scaled: any
+    step of length one moves the images by about one pixel of the present pyramid level.
 
     Attributes:
         unknowns: What is solved for.
-        terms: The loss is their sum.
+        terms: The terms whose sum is the loss.
         finest: The finest pyramid level, `prepared` for the terms.
         coarse: A coarse pyramid level, if there is one.
-        is_coarse: Whether that is the present one. It is data, so one program serves both.
+        is_coarse: Whether `coarse` is the present pyramid level. It is an array, so that one
+            compiled program serves both.
     """
 
     unknowns: AbstractUnknowns
@@ -59,7 +60,10 @@ class Problem(eqx.Module):
         return self._at_present_level(at)
 
     def linearize(self, pose: Any) -> Linearization:
-        """The loss with its gradient and Hessian for a step. Each term must have a Hessian."""
+        """The loss, and its gradient and Hessian with respect to a step from these values.
+
+        Each term must have a Hessian.
+        """
         axes = jnp.eye(self.size, dtype=jnp.float32)
         move = functools.partial(self.move, pose)
         tangents = with_tangents(move, jnp.zeros(self.size, jnp.float32), axes)[1]
@@ -72,7 +76,7 @@ class Problem(eqx.Module):
                 ),
                 strict=True,
             )
-            # Only the finest level is ever assessed, by the first term that has DRRs.
+            # Only the finest pyramid level is ever assessed, by the first term that has DRRs.
             fit = next(filter(None, fits), None) if level is self.finest else None
             loss, gradient, hessian = (jnp.asarray(sum(part), jnp.float32) for part in parts)
             return Linearization(loss, gradient, hessian, fit or self.no_linearization().fit)
@@ -94,5 +98,5 @@ class Problem(eqx.Module):
 
 
 def prepared(terms: Sequence[AbstractTerm], level: Level) -> Level:
-    """The pyramid level with what each term needs of its views."""
+    """The pyramid level, with whatever each term precomputes from its views."""
     return level._replace(fixed=tuple(term.prepare(level.views) for term in terms))

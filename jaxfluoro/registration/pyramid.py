@@ -1,7 +1,8 @@
 """Windows on the X-rays, and the pyramid levels that are made from them.
 
-Each X-ray is first brought onto a square canvas, by a small program of its own. Nothing after that
-depends on the detector's shape.
+A window is the part of an X-ray that shows the volume. Each is first resampled onto a canvas, a
+square image of a standard size, by a small compiled program. The large programs after it then do
+not depend on the detector's shape. A pyramid level is the same windows at one resolution.
 """
 
 import dataclasses
@@ -22,13 +23,13 @@ from ..projection.slabs import Slabs
 from ..stages import stage
 from .views import View
 
-#: The canvas's side in pixels at which poses are compared and assessed.
+#: The side in pixels of the canvas on which poses are compared and assessed.
 STANDARD = 192
 #: The sides of the two coarse pyramid levels. Both lie on a canvas as large as the second.
 COARSEST, COARSE = 26, 48
 # X-rays that fit on one of these smaller canvases use it.
 _SMALL_CANVASES = (64, 128)
-# The largest share of a window that is taken for saturation.
+# Saturated pixels are left out only if they fill at most this fraction of a window.
 _MOST_GLARE = 0.35
 
 
@@ -36,10 +37,11 @@ class Level(NamedTuple):
     """One pyramid level of all the X-rays.
 
     Attributes:
-        views: Stacked.
-        pixel_sizes: The mm of each view's pixels at the pivot, which choose the volume's level.
-        fixed: What each term of the problem prepared from the views.
-        slabs: For each view, if its DRRs are rendered from slabs.
+        views: One for each X-ray, stacked.
+        pixel_sizes: The size in mm of each view's pixels at the pivot. It chooses which pyramid
+            level of the volume is rendered.
+        fixed: What each term of the problem precomputed from the views.
+        slabs: Each view's slabs, if its DRRs are rendered from them.
     """
 
     views: View
@@ -61,7 +63,10 @@ def windows(
     radius: Float[ArrayLike, ""],
     canvas: int,
 ) -> View:
-    """Each X-ray's window on a ball of the volume, stacked. Each may have a pose of its own."""
+    """Each X-ray's window on a ball, stacked. Each X-ray may have a pose of its own.
+
+    The ball's `center` is in the volume's frame.
+    """
     poses = [pose] * len(xrays) if isinstance(pose, Pose) else pose
     return _stacked(
         [
@@ -72,9 +77,10 @@ def windows(
 
 
 def as_shown(xrays: Sequence[Xray], volume: VolumePyramid) -> list[Xray]:
-    """The X-rays in the terms of the volume's `Projector`: for a mesh, as opacities.
+    """The X-rays in the quantity that the volume's `Projector` renders.
 
-    A detector blurs intensities, so only there does a sharp edge stay in its place.
+    That is the line integral, but for a mesh it is the opacity, 1 - exp(-line integral). A detector
+    blurs intensities, so a blurred edge stays in its place in opacities and not in line integrals.
     """
     return [xray if volume.depths is None else _as_opacity(xray) for xray in xrays]
 
@@ -85,7 +91,7 @@ def _as_opacity(xray: Xray) -> Xray:
 
 
 def level_of(views: View, pivot: Float[Array, "3"]) -> Level:
-    """The pyramid level of stacked views as they are."""
+    """The pyramid level of stacked views at their own size. `pivot` is in the cameras' world."""
     return Level(views, jax.vmap(lambda camera: camera.pixel_size(pivot))(views.camera))
 
 
@@ -96,7 +102,10 @@ def coarser(
     canvas: int,
     fill: float | Float[ArrayLike, ""] = 1.0,
 ) -> Level:
-    """The pyramid level that shows a ball about the pivot in `fill` of a smaller canvas."""
+    """A coarser pyramid level, in which a ball about the pivot spans `fill` of the canvas.
+
+    `pivot` is in the cameras' world.
+    """
     shape = (canvas, canvas)
     return level_of(jax.vmap(lambda view: view.around(pivot, radius, shape, fill))(views), pivot)
 
@@ -127,7 +136,7 @@ def _stacked(views: list[View]) -> View:
 def _without_glare(view: View) -> View:
     """Leave out areas where the detector saturated: their rim is an edge that no DRR has.
 
-    If they fill much of the window they are air about a small body, and show its outline.
+    If they fill much of the window they are the air around a small body, and show its outline.
     """
     clipped = view.weight * (view.image == 0)
     glare = blur(clipped, len(clipped) / 100) > 0.5

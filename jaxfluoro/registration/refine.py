@@ -31,24 +31,25 @@ from .terms.objective import AbstractObjective
 from .unknowns import RigidBody, step_basis
 from .views import ROOM, View
 
-# A rough start is also tried this many coarsest pixels to each side, since ribs and vertebrae
-# repeat.
+# Ribs and vertebrae repeat, so a rough start is also tried to each side, by this many pixels of the
+# coarsest pyramid level.
 _OFFSETS = 1.2 * np.array([(0, 0), (1, 0), (0, 1), (-1, 0), (0, -1)], np.float32)
-#: What is solved for: a pose, or, if the cameras are refined too, one for each view.
+#: The values of the unknowns: a pose or, if the cameras are refined too, a pose for each view.
 type Values = Pose | Placements
 
 
 class Scene(NamedTuple):
-    """The X-rays as they are compared with the volume near one pose.
+    """All that is needed of the X-rays to compare them with the volume near one pose.
 
     Attributes:
         views: Their windows at the finest pyramid level, stacked.
         center: The pivot, in the cameras' world.
-        twist_from_step: The `step_basis` about it.
-        core: The radius that the coarse levels look at.
-        starts: The values, and then the same a little to each side.
-        unused_detail: How many times finer than the views' pixels both X-rays and voxels are.
-        leeway: That of the cameras, if they are refined.
+        twist_from_step: Takes a solver's step to a twist about `center`; see `step_basis`.
+        core: The radius in mm of the ball that the coarse pyramid levels show.
+        starts: The starting values, and then the same shifted a little to each side.
+        unused_detail: How many times finer than the views' pixels both the X-rays and the voxels
+            are.
+        leeway: How far each camera may be corrected, if the cameras are refined.
         clicks: The landmarks' term, if there are any.
         joints: The term that holds a body to its neighbors, if it is one of several.
     """
@@ -71,7 +72,7 @@ class Scene(NamedTuple):
     def problem(
         self, volume: VolumePyramid, objective: AbstractObjective, finest: Level | None = None
     ) -> Problem:
-        """The problem at the finest level, which may have been prepared already."""
+        """The problem at the finest pyramid level, which may have been prepared already."""
         terms = self.terms(objective)
         finest = finest or prepared(terms, level_of(self.views, self.center))
         if self.leeway is not None:
@@ -141,13 +142,13 @@ def refine(
     levels: Levels,
     slabs: Slabs | None = None,
 ) -> Solution:
-    """`solve` from the scene's pose. `levels` is data, so all callers share one program."""
+    """`solve` from the scene's pose. `levels` holds arrays, so all callers share one program."""
     return _solve(volume, scene, objective, solver, *_pyramid(scene, objective), levels, slabs)
 
 
 @stage
 def _pyramid(scene: Scene, objective: AbstractObjective) -> tuple[Level, Level]:
-    """The finest level, and the two coarse ones stacked, prepared for the objective."""
+    """The finest pyramid level, and the two coarse ones stacked, prepared for the objective."""
     terms = scene.terms(objective)
 
     def coarse(fill: Float[Array, ""]) -> Level:
@@ -180,7 +181,7 @@ def refine_further(
     solver: AbstractSolver,
     last: Solution,
 ) -> Solution:
-    """Go on from a solution in a finer scene, with exact DRRs."""
+    """Continue from a solution in a finer scene, with exact DRRs in place of slabs."""
     problem = scene.problem(volume, objective)
     found = descend(problem, solver, last._replace(slabs=None), solver.max_steps)
     return last._replace(values=found.values, trace=found.trace)

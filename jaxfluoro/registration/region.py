@@ -19,11 +19,11 @@ _FAINT = 0.05
 
 
 class Region(NamedTuple):
-    """What is registered, in the volume's own mm.
+    """The part of the volume that is registered. Points are in the volume's frame, in mm.
 
     Attributes:
-        center: Of the ball that the X-rays' windows show.
-        radius: Of that ball.
+        center: The center of the ball that the X-rays' windows show.
+        radius: That ball's radius.
         core: The radius that coarse pyramid levels look at, a few times the body's thickness. A
             window on the whole of a long bone would leave it too few pixels across.
         target: The pivot, if `has_target`.
@@ -42,7 +42,10 @@ def region_of(
     target: Float[Array, "3"] | None = None,
     radius: Float[Array, ""] | None = None,
 ) -> Region:
-    """The ball of `radius` about `target`, or else the one that holds all but air."""
+    """The ball of `radius` about `target`, or else the one that holds all but air.
+
+    `target` is in the volume's frame.
+    """
     point = np.zeros(3, np.float32) if target is None else target
     reach = np.float32(0) if radius is None else radius
     flags = np.bool_(target is not None), np.bool_(volume.depths is not None)
@@ -91,7 +94,10 @@ def _snug(outline: Outline, region: Region) -> Region:
 
 
 def pivot(outline: Outline, cameras: Camera, pose: Pose, region: Region) -> Float[Array, "3"]:
-    """In the cameras' world: the target, or else the center of mass of what stacked cameras see."""
+    """The point to turn about, in the cameras' world.
+
+    It is the user's target, or else the center of mass of the voxels that the stacked cameras see.
+    """
     mass, points = outline.masses()
     columns, rows, depths = _project(cameras, pose, points)
     is_seen = (columns > 0) & (columns < cameras.shape[1] * depths)
@@ -117,6 +123,6 @@ def is_in_view(outline: Outline, cameras: Camera, pose: Pose) -> Bool[Array, ""]
 
 
 def _project(cameras: Camera, pose: Pose, points: Float[Array, "n 3"]) -> Float[Array, "3 views n"]:
-    """The homogeneous pixels of points of the volume."""
+    """The homogeneous pixel coordinates of points in the volume's frame."""
     matrices = product(cameras.matrix, pose.matrix).swapaxes(0, 1)
     return product(matrices[..., :3], points.T) + matrices[..., 3:]

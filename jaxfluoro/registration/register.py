@@ -1,4 +1,4 @@
-"""The main verb: `register`."""
+"""`register`: the pose of one rigid volume, from one or more X-rays."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -54,25 +54,36 @@ def register(
     labels: LabelChoice | None = None,
     resolution: int | None = None,
 ) -> Result:
-    """Find the pose at which the volume matches the X-rays.
+    """Find the pose at which the volume's DRRs match the X-rays.
 
-    It works under jit and vmap. `result.pose` has a derivative by the X-rays' pixels and by the
-    objective's parameters.
+    A DRR is an X-ray that is simulated from the volume. Refining a pose finds only a nearby match,
+    so `register` first searches for a good start, then refines it from coarse images to fine ones,
+    and last judges whether the result can be trusted. Check `result.ok` before you use
+    `result.pose`.
+
+    It works under jit and vmap. `result.pose` is differentiable with respect to the X-rays' pixels
+    and the objective's parameters.
 
     Args:
-        volume: In either unit, or prepared, which saves time on every call.
-        xrays: One or more views, each with its camera, all in one world. Cameras that have limits
-            (`Camera.within`) are refined too, and are in `result.cameras`.
-        pose: The start. With none, the landmarks give it, or else the volume may lie anywhere and
-            face any way.
-        search: How far the start may be off. `None` only refines, from about 5 degrees and 10 mm.
-        landmarks: Points of the volume with their clicks. They also join the loss, robustly.
-        objective: What the refinement minimizes. The search and `result.ok` always use the default.
-        solver: How it does so. By default `GaussNewton`, or `HillClimbing` if the objective has no
-            residuals.
-        target: The point [3] of the volume to turn about. By default, the middle of what is seen.
+        volume: A volume in HU or as attenuation, or a mesh. Pass the result of `prepare` to save
+            time on every call.
+        xrays: One or more views, each with its camera, all in one world. Cameras that are known
+            only within limits (`Camera.within`) are refined too, and come back in `result.cameras`.
+        pose: The starting pose. Without one, the landmarks give the start. Without either, every
+            position and orientation is searched.
+        search: How far the start may be off. `None` only refines it, which works from about 5
+            degrees and 10 mm.
+        landmarks: Points in the volume's frame, and the pixels where they were clicked. They also
+            add a term to the loss, in which a stray click counts for little.
+        objective: The measure of mismatch that the refinement minimizes. The search and `result.ok`
+            always use the default one.
+        solver: The optimizer. By default it is `GaussNewton`, or `HillClimbing` if the objective
+            has no residuals.
+        target: The pivot that rotations are measured about, as a point [3] in the volume's frame.
+            By default it is the center of mass of the part that the cameras see.
         radius: Compare only the part of each X-ray that shows this many mm around `target`.
-        labels: Register only the voxels with this label, or with one of these.
+        labels: One or more values of the volume's label map. Only their voxels are registered,
+            together as one rigid body. To give each a pose of its own, use `register_bodies`.
         resolution: The most pixels along a side at the finest pyramid level. By default 192, or 384
             where both the X-rays and the voxels resolve that many. No X-ray is ever upsampled.
     """
@@ -104,11 +115,12 @@ def best_attempt(
     search: Search | None,
     landmarks: Landmarks | None = None,
 ) -> Attempt:
-    """Propose starts, solve from the best, and assess it.
+    """Propose starts, solve from the best, and assess the solution.
 
-    Views whose match leaves any doubt are then tried flipped, left to right and top to bottom.
+    A mirrored image can match fairly well at a wrong pose. So any view whose match leaves doubt is
+    also tried flipped, left to right and then top to bottom.
     """
-    # With no start, the second flip would only be the first, turned about the beam.
+    # With no start, one flip is enough: the other is the same image turned by 180 degrees.
     flips = 1 if start is None and len(xrays) == 1 else 2
 
     def once(number: Any, kept: Attempt | None) -> Attempt:

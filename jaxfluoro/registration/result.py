@@ -19,7 +19,20 @@ from .planning import Projection, project_points
 
 
 class Status(enum.IntEnum):
-    """The values of `result.status`."""
+    """Why a result can or cannot be trusted. `result.message` says what to do about each.
+
+    Attributes:
+        OK: The volume matches the X-rays.
+        POOR_MATCH: The match is too weak to trust.
+        AMBIGUOUS: A distinct pose, such as the next vertebra, fits about as well.
+        OUT_OF_VIEW: A camera does not see the volume.
+        BLANK: An X-ray is flat, or only noise, where the volume should be.
+        MIRRORED: A mirror image fits better, so an X-ray or its camera is flipped.
+        NOT_CONVERGED: The solver stopped short of the best match.
+        VIEWS_DISAGREE: No one pose fits all the views.
+        PARTS_DISAGREE: Parts of an image fit different poses, as when joints have moved.
+        CLICKS_DISAGREE: The images match at a pose that misses most of the landmarks.
+    """
 
     OK = 0
     POOR_MATCH = 1
@@ -37,7 +50,7 @@ _CUBE = 100 * (np.indices((2, 2, 2), np.float32).reshape(3, -1).T - 0.5)
 _MESSAGES = {
     Status.OK: "the volume matches the X-rays at this pose",
     Status.POOR_MATCH: (
-        "the match is poor. Look at an overlay. If instruments or labels cover the anatomy, mask "
+        "the match is poor. Look at an overlay. If instruments or text cover the anatomy, mask "
         "them (Xray.with_mask). If the pose is far off, widen the search or give landmarks. "
         "Otherwise the X-ray may show other anatomy or be inverted (Xray.image must be bright "
         "where dense), or the camera may be wrong"
@@ -82,7 +95,7 @@ class History(eqx.Module):
 
     Attributes:
         poses: The best pose before each step. A rejected step leaves it as it was.
-        losses: The objective there. Losses at different pyramid levels do not compare.
+        losses: The loss at each of `poses`. Losses at different pyramid levels cannot be compared.
         levels: The step's pyramid level, as pixels along a side.
         count: The number of steps.
     """
@@ -100,21 +113,29 @@ class History(eqx.Module):
 
 @final
 class Result(AbstractStack):
-    """A pose, and how far to trust it. A batch of them can be indexed and iterated.
+    """A pose, and how far to trust it.
+
+    A batch of results, from `track` or `vmap`, has a length and can be indexed and iterated.
 
     Attributes:
         pose: The best pose found. Use it only if `ok`.
-        status: A `Status`, as an array.
-        score: The typical local correlation of DRRs and X-rays, from 0 (unrelated) to 1.
-        covariance: Of the twist about `center` that separates `pose` from the truth.
-        center: The pivot, in the cameras' world.
+        status: A `Status`, as an integer array. `status_name` and `message` put it in words.
+        score: The typical local correlation of DRR and X-ray in the view that matches worst, from 0
+            (unrelated) to 1.
+        covariance: The predicted error of `pose`, as the covariance of a twist about `center`: a
+            rotation vector in radians and then a shift in mm, along the world's axes.
+            `target_error` turns it into mm at points of your choice.
+        center: The pivot that rotations are measured about, in the cameras' world.
         history: The steps of the refinement.
-        alternatives: The best distinct poses, stacked, with this one's first.
-        alternative_scores: Each one's `score`, or 0 where there was no close rival to refine.
-        cameras: One for each X-ray, refined within its limits. Use them with `pose`.
-        view_covariances: Like `covariance`, but of the pose relative to each of `cameras`. It is
-            the smaller where cameras are rough, since they and the pose are off together.
-        rest: For a body that was cut from a CT, the pose of the tissue. `warp` uses it.
+        alternatives: The best distinct poses, stacked. The first is `pose`.
+        alternative_scores: The `score` of each alternative, or 0 where no other pose came close
+            enough to be refined.
+        cameras: One for each X-ray, refined within its limits (`Camera.within`). Use these with
+            `pose`, and not the ones that were given.
+        view_covariances: Like `covariance`, but of the pose relative to each of `cameras`. For
+            cameras that have limits it is the smaller of the two, since a camera and the pose are
+            then off together.
+        rest: For a body that was cut from a CT, the pose of the rest of that CT. `warp` uses it.
     """
 
     pose: Pose
@@ -146,20 +167,34 @@ class Result(AbstractStack):
         return "\n".join(_MESSAGES[Status(status)] for status in np.ravel(self.status))
 
     def default_targets(self) -> Float[Array, "8 3"]:
-        """The corners of a 100 mm cube about the pivot, in the cameras' world."""
+        """The corners of a 100 mm cube about the pivot, in the cameras' world.
+
+        That is the frame that `mtre` takes. For `target_error`, which takes points in the volume's
+        frame, pass `result.pose.inverse().apply(result.default_targets())`.
+        """
         return self.center + _CUBE
 
     def target_covariance(self, points: Numbers) -> Float[Array, "*n 3 3"]:
-        """The covariance of points [..., 3] of the volume, in mm^2 along the world's axes."""
+        """How uncertain the registered place of each point [..., 3] in the volume's frame is.
+
+        Each covariance is in mm^2, along the axes of the cameras' world.
+        """
         motion = jnp.asarray(_motion(self.pose.apply(points), self.center))
         return matmul(matmul(motion, self.covariance), motion.mT)
 
     def target_error(self, points: Numbers) -> Float[Array, "*n"]:
-        """The predicted root-mean-square error, in mm, at points [..., 3] of the volume."""
+        """The predicted root-mean-square error in mm, at points [..., 3] in the volume's frame.
+
+        It needs no ground truth. `mtre` measures the actual error, and takes its points in the
+        cameras' world.
+        """
         return jnp.sqrt(jnp.trace(self.target_covariance(points), axis1=-2, axis2=-1))
 
     def project(self, points: Numbers) -> Projection:
-        """Where each X-ray shows points [..., 3] of the volume, such as a plan, and how surely."""
+        """Where each X-ray shows points [..., 3] in the volume's frame, such as a planned screw.
+
+        It returns their pixels [views, ..., (column, row)], with a covariance for each.
+        """
         world = self.pose.apply(points)
         return project_points(world, self.center, self.cameras, self.view_covariances)
 

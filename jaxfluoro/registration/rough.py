@@ -1,8 +1,9 @@
-"""Cameras that are known only within limits, as unknowns.
+"""Solving for rough cameras, which are those that are known only within limits.
 
 An X-ray shows only where the volume lies relative to its camera. So each view gets a pose of its
-own, relative to the camera as it was given, and a focal length. The limits hold those poses
-together. Their weighted mean is the pose, and what is left of each is its camera's correction.
+own, relative to the camera as it was given, and a focal length. The limits keep those poses close
+together. Their weighted mean is the resulting pose, and each one's difference from it is the
+correction of its camera.
 """
 
 import dataclasses
@@ -32,19 +33,24 @@ _LEAST_SEEN_FOCAL = np.float32(0.02)
 
 
 class Placements(NamedTuple):
-    """For each view, the volume's pose relative to the given camera, and that camera's `dolly`."""
+    """Each view's own pose of the volume, and the relative change of its focal length.
+
+    A pose is relative to the camera as it was given. See `dolly` for the focal length.
+    """
 
     poses: Pose
     focals: Float[Array, "*batch views"]
 
 
 class Leeway(NamedTuple):
-    """How far each view may go its own way. Its place is a twist and a focal length's share.
+    """How far the views' own poses may differ from one another.
+
+    A view's place is seven numbers: a twist, and the relative change of its focal length.
 
     Attributes:
-        bases: The change of that place for each of the view's seven steps.
-        in_limits: Takes a change of place to the camera's errors, as shares of their limits.
-        to_mean: Takes all views' places to the twist that they have in common.
+        bases: For each view, takes its seven numbers of a solver's step to a change of place.
+        in_limits: Takes a change of place to the camera's errors, as fractions of their limits.
+        to_mean: Takes all views' places to their weighted mean twist.
     """
 
     bases: Float[Array, "*batch views 7 7"]
@@ -54,7 +60,7 @@ class Leeway(NamedTuple):
     def split(
         self, values: Placements, center: Float[Array, "3"]
     ) -> tuple[Pose, Float[Array, "views 7"]]:
-        """The pose, and each camera's correction as shares of its limits."""
+        """The mean pose, and each camera's correction as fractions of its limits."""
         first = take(values.poses, 0)
         twists = jax.vmap(lambda pose: (pose @ first.inverse()).log(center))(values.poses)
         places = jnp.column_stack([twists, values.focals])
@@ -68,7 +74,7 @@ class RoughCameras(AbstractUnknowns):
     """One body, seen by cameras that may be off. Its values are `Placements`.
 
     Attributes:
-        volume: What moves.
+        volume: The volume that is registered.
         center: The pivot, in the cameras' world.
         leeway: From `leeway_of`.
     """
@@ -111,7 +117,10 @@ def limits_of(xrays: Sequence[Xray]) -> Float[np.ndarray, "views 3"] | None:
 
 
 def refines(xrays: Sequence[Xray]) -> bool:
-    """Whether cameras are solved for. With one view, the pose takes up its camera's errors."""
+    """Whether the cameras are solved for.
+
+    With one view the pose absorbs its camera's errors, so only a very uncertain focal length is.
+    """
     limits = limits_of(xrays)
     return limits is not None and (len(xrays) > 1 or bool(limits[0, 2] > _LEAST_SEEN_FOCAL))
 
@@ -122,7 +131,7 @@ def leeway_of(
     radius: Float[Array, ""],
     limits: Float[ArrayLike, "views 3"],
 ) -> Leeway:
-    """The leeway of stacked views of a ball."""
+    """The leeway of stacked views of a ball, whose `center` is in the cameras' world."""
     limits = jnp.maximum(limits, TIGHTEST)
 
     def one(view: View, limits: Float[Array, "3"]) -> tuple[Array, Array]:
@@ -133,15 +142,20 @@ def leeway_of(
         return jax.scipy.linalg.block_diag(basis, focal[None, None]), in_limits
 
     bases, in_limits = jax.vmap(one)(views, limits)
-    pulls = product(in_limits[..., :6].mT, in_limits).swapaxes(0, 1)
-    to_mean = jax.scipy.linalg.solve(pulls[..., :6].sum(1), pulls.reshape(6, -1), assume_a="pos")
+    information = product(in_limits[..., :6].mT, in_limits).swapaxes(0, 1)
+    to_mean = jax.scipy.linalg.solve(
+        information[..., :6].sum(1), information.reshape(6, -1), assume_a="pos"
+    )
     return Leeway(bases, in_limits, to_mean)
 
 
 def at_limits(
     camera: Camera, center: Float[Array, "3"], limits: Float[Array, "3"]
 ) -> Float[Array, "7 7"]:
-    """The change of a view's place, as a column, for each error of its camera at its limit."""
+    """A matrix with a column for each error of a camera: the change of place at its limit.
+
+    A place is as in `Leeway`, with its twist about `center`, a point of the cameras' world.
+    """
     degrees, mm, focal = limits
     axes, turn = np.eye(3, dtype=np.float32), jnp.radians(degrees)
     swing = jnp.cross(axes, center - beam_frame(camera, center).anchor).T
@@ -160,7 +174,7 @@ def at_limits(
 def corrected(
     cameras: Sequence[Camera], leeway: Leeway, center: Float[Array, "3"], values: Placements
 ) -> tuple[Pose, list[Camera], Float[Array, ""]]:
-    """The pose, its cameras, and their largest correction as a share of its limit."""
+    """The mean pose, the corrected cameras, and the largest correction over its limit."""
     pose, shares = leeway.split(values, center)
 
     def one(index: int, camera: Camera) -> Camera:

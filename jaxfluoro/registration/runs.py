@@ -1,4 +1,4 @@
-"""What following one body and following several share: the loop over frames, and the forecast."""
+"""What tracking one body and tracking several share: the loop over frames, and the forecast."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,7 +19,8 @@ from .job import checked_xrays
 from .result import Result
 from .terms.objective import AbstractObjective
 
-# The share of the last step that the next is expected to repeat. Less than all suits a turnaround.
+# The fraction of the last frame's motion that the next is expected to repeat. It is under 1, so
+# that the forecast overshoots less where the motion reverses.
 _MOMENTUM = 0.8
 
 
@@ -69,7 +70,10 @@ def _scan(follow: Any, fixed: Any, carry: Any, frames: list[Xray]) -> Result:
 def forecast(
     last: Float[ArrayLike, "*n 4 4"], before: Float[ArrayLike, "*n 4 4"], points: Any
 ) -> Float[Array, "*n 4 4"]:
-    """The next poses, if the bodies go on turning about these points of theirs as they did."""
+    """The next frame's poses, if each body goes on moving as it did from `before` to `last`.
+
+    Each turns about its own one of `points`, which is in its volume's frame.
+    """
 
     def one(last: Array, before: Array, point: Array) -> Array:
         now, then = Pose(last), Pose(before)

@@ -15,7 +15,7 @@ from .pyramid import COARSE, COARSEST, Level
 from .solvers import AbstractSolver
 from .terms.base import Linearization
 
-# Slabs in a registration: their number, and their margin in pixels.
+# The number of slabs that a registration renders from, and their margin in pixels.
 _SLABS, _MARGIN = 16, 8
 # A trace has room for this many pyramid levels.
 _MOST_LEVELS = 4
@@ -28,8 +28,9 @@ class Levels(NamedTuple):
     last: Integer[Array | np.ndarray, ""]
 
 
-#: For a rough start, for the last frame's pose, for a pose that the search refined, for one that
-#: it screened, and for a rough start that joins those.
+#: The pyramid levels for each kind of start, in order: a rough one; the last frame's pose; one that
+#: the search has refined; one that it has only screened; and a rough one that is to compete with
+#: those.
 ALL_LEVELS, FROM_COARSE, ONLY_FINEST, ONLY_COARSE, UP_TO_COARSE = (
     Levels(*(np.array(end, np.int32) for end in pair))
     for pair in ((0, 2), (1, 2), (2, 2), (1, 1), (0, 1))
@@ -37,7 +38,10 @@ ALL_LEVELS, FROM_COARSE, ONLY_FINEST, ONLY_COARSE, UP_TO_COARSE = (
 
 
 class Trace(NamedTuple):
-    """Before each of `length` steps: the best values so far, their loss, and the level's side."""
+    """A record of the solver's first `length` steps.
+
+    For each it holds the best values before it, their loss, and its pyramid level's side in pixels.
+    """
 
     values: Any
     losses: Float[Array, "*batch steps"]
@@ -50,10 +54,11 @@ class Solution(NamedTuple):
 
     Attributes:
         values: The unknowns' values.
-        loss: The lowest that the solver saw. Only a last step that is safe lies beyond.
-        linearization: At that loss, if the solver keeps one.
+        loss: The lowest loss that the solver evaluated. `values` may lie one step further, if the
+            solver `has_safe_last_step`.
+        linearization: The derivatives where that loss was evaluated, if the solver keeps them.
         trace: The steps that led here.
-        slabs: The last ones, if the finest level was rendered from slabs.
+        slabs: The last slabs, if the finest pyramid level was rendered from slabs.
     """
 
     values: Any
@@ -71,18 +76,22 @@ def solve(
     levels: Levels,
     slabs: Slabs | None = None,
 ) -> Solution:
-    """Descend through the pyramid, and end no worse than the start is at the finest level.
+    """Minimize the loss from coarse to fine, and end no worse than the start.
 
-    The phases are: the coarsest level from each start; the coarse level from the best of those; one
-    step that only measures the first start at the finest level; the finest level; and, if the
-    coarse levels led astray, the finest again from that start.
+    Coarse images have a wider capture range, but can also mislead the solver. So the phases are:
+
+    - the coarsest pyramid level, from each start;
+    - the coarse pyramid level, from the best of those;
+    - one step that only measures the first start's loss at the finest pyramid level;
+    - the finest pyramid level;
+    - the finest pyramid level again, from the first start, if its loss was the lower.
 
     Args:
-        problem: At the finest level.
+        problem: The problem at the finest pyramid level.
         solver: Takes the steps.
-        starts: Stacked values. All but the first are only tried at the coarsest level.
-        coarse_levels: The coarsest and the coarse one, stacked.
-        levels: Those to solve at.
+        starts: Stacked values. All but the first are tried only at the coarsest pyramid level.
+        coarse_levels: The coarsest and the coarse pyramid level, stacked.
+        levels: The pyramid levels to solve at.
         slabs: Slabs of an earlier solution, to be used for as long as they cover the views.
     """
     start, count = take(starts, 0), len(jax.tree.leaves(starts)[0])
@@ -112,7 +121,7 @@ def solve(
         start_loss = jnp.where(phase == measuring, found.loss, start_loss)
         return kept._replace(slabs=found.slabs), start_loss
 
-    # A solve that begins at the finest level needs neither the measuring nor the retry.
+    # A solve that begins at the finest pyramid level needs neither the measuring nor the retry.
     first = jnp.array([0, coarse, finest], jnp.int32)[levels.first]
     final = jnp.where(levels.last < 2, coarse, jnp.where(levels.first < 2, retry, finest))
     return jax.lax.fori_loop(first, jnp.int32(final + 1), run, (nothing, nothing.loss))[0]
@@ -138,15 +147,15 @@ def descend(
 ) -> Solution:
     """Go on from a solution, at the problem's present pyramid level, until the solver is done.
 
-    A step that raises the loss never becomes the result. The trace records the level's side, or
-    `most_side` if that is less.
+    A step that raises the loss never becomes the result. The trace records the pyramid level's
+    side, or `most_side` if that is less.
     """
     side = jnp.minimum(jax.vmap(lambda view: view.side)(problem.finest.views).max(), most_side)
 
     def iterate(now: _Iterate) -> _Iterate:
         slabs, is_rebuilt = _covering_slabs(problem, now.values, now.best.slabs)
         step = solver.step(_with_slabs(problem, slabs), now.values, now.state)
-        # Losses on different slabs do not compare.
+        # Losses on different slabs cannot be compared.
         loss, lowest = step.loss.astype(jnp.float32), jnp.where(is_rebuilt, jnp.inf, now.best.loss)
         values, lowest = select(loss < lowest, (now.values, loss), (now.best.values, lowest))
         trace = _appended(now.best.trace, values, lowest, jnp.round(side).astype(jnp.int32))
@@ -170,7 +179,7 @@ def descend(
 
 
 def descend_from(problem: Problem, solver: AbstractSolver, start: Any) -> Solution:
-    """`descend` from plain values, with exact DRRs."""
+    """`descend` from starting values instead of from a solution, with exact DRRs."""
     return descend(problem, solver, _unsolved(problem, solver, start, None), solver.max_steps)
 
 
@@ -208,7 +217,10 @@ def _with_slabs(problem: Problem, slabs: Slabs | None) -> Problem:
 def _covering_slabs(
     problem: Problem, values: Any, slabs: Slabs | None
 ) -> tuple[Slabs | None, Bool[Array, ""] | bool]:
-    """The slabs, built anew if the values have left them at the finest level, and if they were."""
+    """Slabs that cover the views at these values, and whether they had to be rebuilt.
+
+    Coarse pyramid levels use no slabs, so nothing is rebuilt there.
+    """
     if slabs is None:
         return None, False
     volume, level = problem.unknowns.volume, problem.finest
@@ -220,11 +232,12 @@ def _covering_slabs(
         return slabs_of(grid, volume.outline.corners, camera, pose, _SLABS, _MARGIN)
 
     is_stale = ~(jax.vmap(Slabs.covers)(slabs, cameras, poses).all() | problem.is_coarse)
-    # Under vmap a branch would always be taken, but a loop of no trips is skipped. Its body
-    # adds the trip's number, which is 0, or XLA would move it out of the loop and always run it.
+    # Under vmap a branch would always be taken, but a loop of no iterations is skipped. Its body
+    # adds the iteration's number, which is 0, or XLA would move it out of the loop and always run
+    # it.
     return jax.lax.fori_loop(
         jnp.int32(0),
         is_stale.astype(jnp.int32),
-        lambda trip, _: jax.lax.map(build, (cameras, poses, level.pixel_sizes + trip)),
+        lambda iteration, _: jax.lax.map(build, (cameras, poses, level.pixel_sizes + iteration)),
         slabs,
     ), is_stale

@@ -1,4 +1,4 @@
-"""Following a pose through a run of frames."""
+"""`track`: following poses through a run, which is a sequence of X-ray frames."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -38,22 +38,23 @@ from .solvers import AbstractSolver
 from .terms.objective import AbstractObjective
 from .views import may_have_twin
 
-# The most pixels along a side, by default. Slabs resolve hardly more.
+# The default `resolution`. DRRs that are rendered from slabs resolve hardly more.
 _RESOLUTION = 160
-# After a jump onto a repeat of the anatomy the score drops. Below this share, repeats are checked.
+# The score drops if the pose jumps to similar anatomy, such as the next vertebra. Such poses are
+# looked for when the score falls below this fraction of its recent best.
 _DROP = 0.9
 
 
 class _Carry(NamedTuple):
-    """What a frame hands to the next.
+    """What one frame hands to the next.
 
     Attributes:
-        pose: The last that was ok,
-        values: and what was solved for there.
-        before: The pose of the frame before that, or `pose` again unless both were ok.
+        pose: The last pose that was ok.
+        values: The solver's unknowns at that pose.
+        before: The pose one frame earlier, or `pose` again unless both frames were ok.
         is_fresh: Whether the last frame was ok.
-        score: The best since the repeats were last checked, or infinity if they are due.
-        slabs: The last ones.
+        score: The best score since similar anatomy was last looked for, or infinity if that is due.
+        slabs: The last frame's slabs, which are reused while they cover the views.
     """
 
     pose: Pose
@@ -78,31 +79,44 @@ def track(
     resolution: int | None = None,
     joints: Numbers | None = None,
 ) -> Any:
-    """Register each frame from where the motion so far leads. Under jit and vmap this is one scan.
+    """Follow a volume, or several bodies, through a run of X-ray frames.
 
-    In one view, a mesh keeps to whichever of its twin poses is continuous over the run.
+    A body moves little from one frame to the next. So each frame starts from the pose that the
+    motion so far predicts, and is searched only if that fails. Under jit and vmap the run is one
+    scan.
+
+    In one view, a nearly symmetric mesh has a twin: a second pose that casts almost the same
+    shadow. Of the two, `track` keeps the one that is continuous over the run.
 
     Args:
-        volume: One volume, or several bodies as for `register_bodies`. For those of one CT, pass
-            `prepare_bodies(ct, labels)`.
-        frames: For each instant, an X-ray or its several views. Any iterable will do, and only one
-            instant is held at a time. Cameras may move between instants, but shapes may not change.
-        pose: The pose at or near the first frame, or each body's. With none, that frame is searched
-            everywhere.
-        search: How far to search when a frame is not ok. With `None` it is only reported.
-        objective: As for `register`, and so are `solver`, `target`, `radius` and `labels`. The last
-            three choose a rigid part of one volume.
+        volume: One volume, or several bodies as for `register_bodies`. To move the bones of one CT
+            separately, pass `prepare_bodies(ct, labels)`.
+        frames: For each instant, an X-ray or a list of its views. Any iterable will do, and only
+            one instant is held at a time. Cameras may move between instants, but shapes may not
+            change.
+        pose: The pose at or near the first frame, or a dict with each body's. Without one, every
+            position and orientation is searched in that frame.
+        search: How far to search when a frame is not ok. With `None`, such a frame only gets its
+            status.
+        objective: As for `register`.
+        solver: As for `register`.
+        target: For one volume, the pivot, as a point [3] in the volume's frame.
+        radius: For one volume, compare only what lies within this many mm of `target`.
+        labels: For one volume, the values of its label map to track, together as one rigid body.
         resolution: The most pixels along a side at the finest pyramid level. By default, 160 for
             one volume, and as in `register_bodies` for several.
-        joints: As for `register_bodies`.
+        joints: For several bodies, the stiffness of their joints, as in `register_bodies`. By
+            default 1.
 
     Returns:
-        A batch of results, one for each frame. For several bodies, a dict of such batches.
+        A `Result` with an axis of frames, so that `results[3]` is the fourth frame's. For several
+        bodies, a dict of them by label value or name.
     """
     if not isinstance(volume, Volume | Prepared):
         if any(option is not None for option in (target, radius, labels)):
             raise ValueError(
-                "target, radius and labels choose a part of one volume, not of several"
+                "target, radius and labels choose a part of one volume, not of several bodies; "
+                "to choose which bones of a CT move, pass prepare_bodies(ct, labels) as the volume"
             )
         joints = USUAL_JOINTS if joints is None else joints
         task = checked_task(
@@ -117,7 +131,8 @@ def track(
         )
     if isinstance(pose, Mapping):
         raise ValueError(
-            "starts for each label need several bodies: pass prepare_bodies(ct, labels)"
+            "a dict of starting poses needs several bodies, but this is one volume; pass "
+            "prepare_bodies(ct, labels) as the volume"
         )
     instants = checked_instants(frames, pose, objective)
     first = next(instants)
@@ -175,7 +190,7 @@ def _follow(
 
 @stage
 def _expected(carry: _Carry, point: Float[Array, "3"]) -> tuple[Pose, Values]:
-    """The next frame's pose, and what is solved for there."""
+    """The next frame's predicted pose and unknowns. `point` is in the volume's frame."""
     pose = Pose(forecast(carry.pose.matrix, carry.before.matrix, point))
     if isinstance(carry.values, Pose):
         return pose, pose

@@ -26,7 +26,7 @@ PROBES = np.array(np.meshgrid(*[[-1, 1]] * 3), np.float32).reshape(3, 8).T
 # How each of the six axes of a twist moves each probe.
 _TURNS = np.cross(np.eye(6, 3, dtype=np.float32)[:, None], PROBES)
 _SHIFTS = np.eye(6, 3, -3, dtype=np.float32)[:, None]
-# The share of a motion that counts even if no camera sees it, which bounds steps along a beam.
+# A motion counts by this fraction even if no camera sees it, which bounds steps along a beam.
 _UNSEEN = 0.25
 #: A `dolly` by this share moves a thick body's image by about half a pixel.
 FOCAL_STEP = 0.1
@@ -36,11 +36,12 @@ class Projector(NamedTuple):
     """Renders one view at one pyramid level.
 
     Attributes:
-        grid: The level of the volume that suits the view's pixels.
-        camera: The view's.
-        slabs: What to render from in place of the grid, if anything.
+        grid: The pyramid level of the volume that suits the view's pixels.
+        camera: The view's camera.
+        slabs: Slabs to render from in place of the grid, if any.
         backdrop: The DRR of other bodies, which is added.
-        solid: A mesh's outline. Its images, and the backdrop, are then opacities.
+        solid: For a mesh, what renders its sharp outline. The images and the backdrop are then
+            opacities, 1 - exp(-line integral).
         known: A pose whose DRR has been rendered already, and that DRR.
     """
 
@@ -55,7 +56,7 @@ class Projector(NamedTuple):
     def of(cls, volume: VolumePyramid, camera: Camera, pixel_size: Float[Array, ""]) -> "Projector":
         """The projector for pixels of this many mm at the volume."""
         solid = volume.solid_for(pixel_size)
-        # The outline is what must be sharp in a mesh, so a coarser level serves for its thickness.
+        # The outline is what must be sharp in a mesh, so a coarser grid serves for its thickness.
         grid = volume.grid_for(pixel_size if solid is None else 2 * pixel_size)
         return cls(grid, camera, None, solid=solid)
 
@@ -72,7 +73,7 @@ class Projector(NamedTuple):
         return opacity if self.backdrop is None else opacity + (1 - opacity) * self.backdrop
 
     def remembering(self, pose: Pose) -> "Projector":
-        """This projector, but all who ask it for this pose share one DRR."""
+        """This projector, with the DRR at this pose rendered once for all who ask for it."""
         return self._replace(known=(pose, self(pose)))
 
 
@@ -84,12 +85,13 @@ def drr_of(
 
 
 class Axes(NamedTuple):
-    """The ways in which one view can change.
+    """The directions in which the unknowns can change one view.
 
     Attributes:
-        changes: Of its camera, if that can change, and of the pose in it, stacked.
-        first: Where the steps along them begin among those of a whole step,
-        size: which is this long.
+        changes: The derivatives along them of the view's camera, if that can change, and of the
+            pose, stacked.
+        first: The index of the first of them in a solver's step.
+        size: The length of a solver's step.
     """
 
     changes: tuple[Camera | None, Pose]
@@ -97,7 +99,10 @@ class Axes(NamedTuple):
     size: int
 
     def for_step(self, gradient: Any, hessian: Any) -> tuple[Array, Array]:
-        """Derivatives along these axes as those for a step. An axis past its end is dropped."""
+        """A gradient and a Hessian along these axes, as those for a solver's whole step.
+
+        An axis beyond the step's length is dropped.
+        """
         if len(gradient) >= self.size:
             return gradient[: self.size], hessian[: self.size, : self.size]
         zeros = jnp.zeros((self.size, self.size), jnp.float32)
@@ -106,7 +111,10 @@ class Axes(NamedTuple):
 
 
 class AbstractUnknowns(eqx.Module):
-    """The meaning of a problem's *values*, which are any pytree, and of a solver's steps."""
+    """What a problem solves for: how a step changes its values, and what they mean.
+
+    The values may be any pytree.
+    """
 
     volume: eqx.AbstractVar[VolumePyramid]
 
@@ -122,7 +130,7 @@ class AbstractUnknowns(eqx.Module):
 
     @abc.abstractmethod
     def move(self, values: Any, step: Float[Array, " size"]) -> Any:
-        """The values after a step. One of length one moves the X-rays by about a detector pixel."""
+        """The values after a step. A step of length one moves the DRRs by about an X-ray pixel."""
 
     @abc.abstractmethod
     def place(self, values: Any, view: View) -> tuple[Camera, Pose]:
@@ -139,11 +147,11 @@ class RigidBody(AbstractUnknowns):
     """One pose for all views, whose cameras are exact. Its values are a `Pose`.
 
     Attributes:
-        volume: What moves.
+        volume: The volume that is registered.
         center: The pivot, in the cameras' world.
         twist_from_step: The twist about `center` of each step, from `step_basis`.
-        checks_focal: Whether each view has a seventh axis, a `dolly`, which no step moves. The fit
-            then tells whether the focal length is right.
+        checks_focal: Whether each view has a seventh axis, a `dolly`. No step moves along it, but
+            the gradient there tells whether the focal length is right.
     """
 
     volume: VolumePyramid
@@ -177,7 +185,8 @@ class RigidBody(AbstractUnknowns):
 def dolly(camera: Camera, share: Float[Array, ""], center: Float[Array, "3"]) -> Camera:
     """The camera with a longer focal length, moved back to magnify `center` as much as before.
 
-    Only the perspective changes. A parallel beam has none, so its image grows about `center`.
+    `share` is the relative change of the focal length, and `center` is in the cameras' world. Only
+    the perspective changes. A parallel beam has none, so its image grows about `center`.
     """
     matrix, last = camera.matrix, np.array([0, 0, 0, 1], np.float32)
     if camera.is_parallel:
@@ -193,9 +202,10 @@ def dolly(camera: Camera, share: Float[Array, ""], center: Float[Array, "3"]) ->
 def step_basis(
     views: View, center: Float[Array, "3"], radius: Float[Array, ""]
 ) -> Float[Array, "6 6"]:
-    """Twists about `center` that each move a ball's image by a pixel of the whole X-rays.
+    """Six twists, as columns, that each move a ball's image by one pixel of the X-rays.
 
-    Turns and shifts then count alike, and so do the directions that the views see well and badly.
+    In this basis rotations and shifts count alike, and so do the directions that the views see well
+    and badly. The twists are about the ball's `center`, which is in the cameras' world.
     """
 
     def metric(view: View) -> Float[Array, "6 6"]:

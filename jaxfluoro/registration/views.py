@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Integer
 from ..geometry.camera import Camera
 from ..geometry.images import resample
 
-#: A window is this much wider than the region in it, which leaves room for its outline to move.
+#: A window is this many times as wide as the region in it, so that the outline has room to move.
 ROOM = 1.15
 # To fill a square canvas with an oblong field, pixels may be this many times as long as wide.
 _MOST_STRETCH = 1.5
@@ -26,15 +26,18 @@ def may_have_twin(is_mesh: Any, views: int) -> Any:
 
 @final
 class View(eqx.Module):
-    """One X-ray at one level of the pyramid.
+    """The part of one X-ray that shows the volume, resampled for one pyramid level.
+
+    Registration runs from coarse images to fine ones, and a pyramid level is one of those
+    resolutions.
 
     Attributes:
         image: Line integrals [rows, columns], to an unknown scale.
         weight: 1 for the pixels to compare and 0 for the rest.
-        camera: The camera of these pixels.
+        camera: The camera that projects onto these pixels.
         corner: Where pixel (0, 0) lies in the whole X-ray, as (row, column).
         step: The size of a pixel, in pixels of the whole X-ray.
-        index: The X-ray's place among those given to `register`.
+        index: The X-ray's position in the list that was given to `register`.
         backdrop: The DRR of all other bodies, if the volume is one of several.
     """
 
@@ -76,10 +79,11 @@ class View(eqx.Module):
         shape: tuple[int, int],
         fill: float | Float[ArrayLike, ""] = 1.0,
     ) -> "View":
-        """The window on a ball of the world, or on the field if smaller, in `fill` of `shape`.
+        """The window of `shape` in which a ball spans the fraction `fill` of each side.
 
-        Its pixels are never finer than the X-ray's own. A small window shows more of the field
-        instead, and has no weight beyond it.
+        The ball's `center` is in the cameras' world. If the X-ray's field is smaller than the ball,
+        the window shows the field. Its pixels are never finer than the X-ray's own: a small window
+        shows more of the field instead, and has no weight beyond it.
         """
         low, high = self.field()
         size = np.array(shape, np.float32)
@@ -96,7 +100,7 @@ class View(eqx.Module):
         return self.window(jnp.where(is_native, aligned, corner), step, shape)
 
     def detector_pixel(self, point: Float[Array, "3"]) -> Float[Array, ""]:
-        """The mm of the whole X-ray's pixels at the depth of a point of the world."""
+        """The size in mm of the whole X-ray's pixels, at a point in the cameras' world."""
         return self.camera.pixel_size(point) / jnp.sqrt(self.step[0] * self.step[1])
 
     @property
@@ -106,7 +110,7 @@ class View(eqx.Module):
         return jnp.sqrt((high - low)[0] * (high - low)[1])
 
     def field(self) -> tuple[Float[Array, "2"], Float[Array, "2"]]:
-        """The outer edges of the box of unmasked pixels."""
+        """The outer edges of the box of unmasked pixels, as its first and last (row, column)."""
         side = max(self.weight.shape)
         lines = [self.weight.max(axis) for axis in (1, 0)]
         is_used = jnp.stack([jnp.pad(line, (0, side - line.size)) for line in lines]) > 0

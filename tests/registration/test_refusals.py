@@ -62,6 +62,12 @@ def test_track_refuses_joints_for_one_volume(joints):
         jf.track(spine(), [blank()], jf.Pose.identity(), joints=joints)
 
 
+@pytest.mark.parametrize("verb", [jf.register, jf.register_bodies])
+def test_a_label_map_is_refused_where_label_values_are_meant(verb):
+    with pytest.raises(TypeError, match="chooses values of the volume's label map"):
+        verb(VOLUMES["bone"], blank(), labels=np.ones((30, 8, 6), int))
+
+
 def test_only_a_mesh_in_one_view_is_tracked_on_from_an_ambiguous_pose():
     status = np.array([jf.Status.OK, jf.Status.AMBIGUOUS, jf.Status.POOR_MATCH])
     for is_mesh, views, expected in ((True, 1, True), (True, 2, False), (False, 1, False)):

@@ -3,11 +3,11 @@
 Each view alone gives the pose, with an error that has these parts:
 
 - Noise: the sandwich estimate from the gradients of the image's tiles, which needs no noise model.
-- What all pixels share: a shift of the whole image, and a swelling of all edges, which looks like
-  a change of depth.
-- What the image contradicts: parts that have moved, a focal length that is plainly wrong, and the
+- Bias that all pixels share: a shift of the whole image, and a swelling of all edges, which looks
+  like a change of depth.
+- Misfit that the image shows: parts that have moved, a focal length that is clearly wrong, and the
   step that the solver left untaken.
-- What its camera's limits leave open.
+- The camera's own error, as far as its limits allow one.
 
 The views are then combined as independent measurements.
 """
@@ -32,10 +32,10 @@ from . import constants
 
 
 class Errors(NamedTuple):
-    """What the derivatives at a solution tell.
+    """The predicted errors of a solution, from the derivatives there.
 
     Attributes:
-        covariance: Of the twist about the pivot.
+        covariance: The covariance of the twist about the pivot.
         view_covariances: The same relative to each refined camera.
         disagreement: The most standard deviations by which one view alone would move the pose.
         next_step: The pixels by which another Gauss-Newton step would move the images.
@@ -114,7 +114,9 @@ def _steps(hessian: Float[Array, "n n"], tiles: Float[Array, "tiles n"]) -> Floa
 def _wrong_focal(
     hessian: Float[Array, "7 7"], tiles: Float[Array, "tiles 7"], pixel: Float[Array, ""]
 ) -> Float[Array, ""]:
-    """The share by which the perspective shows the focal length to be off, if it plainly does."""
+    """The focal length's relative error, if the perspective clearly shows one, and else 0."""
     shares = _steps(hessian, tiles)[:, 6] * FOCAL_STEP * pixel
-    is_plain = jnp.abs(shares.sum()) > constants.MOST_DISAGREEMENT * length(shares - shares.mean())
-    return jnp.where(is_plain, shares.sum(), np.float32(0))
+    is_significant = jnp.abs(shares.sum()) > constants.MOST_DISAGREEMENT * length(
+        shares - shares.mean()
+    )
+    return jnp.where(is_significant, shares.sum(), np.float32(0))

@@ -1,4 +1,4 @@
-"""How well each view's DRR matches its X-ray, against what chance would give."""
+"""How well each view's DRR matches its X-ray, compared with what chance would give."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -27,14 +27,16 @@ class Match(NamedTuple):
     Attributes:
         score: The typical local correlation.
         coverage: The share of the field that the DRR covers.
-        significance: The correlation, over its deviation at all other shifts.
-        agreement: The share of the DRR's detail whose tiles fit no better at any small shift.
-        moved: The share whose tiles clearly fit better two or more pixels away.
+        significance: The correlation, divided by its standard deviation over all shifts of the DRR.
+        agreement: The share of the DRR's detail that lies in tiles which fit no better at any small
+            shift.
+        moved: The share that lies in tiles which clearly fit better two or more pixels away.
         motion: The pixels by which the parts of the image may have moved against one another.
         swell: The magnification that looks most like all edges lying a pixel outward.
         is_blank: Whether the X-ray is flat, or only noise.
         is_inverted: Whether the DRR's negative, at some shift, fits better than the DRR. Fine
-            detail correlates with its own negative a few pixels away, so such an X-ray has optima.
+            detail correlates with its own negative a few pixels away, so an inverted X-ray has
+            false optima.
     """
 
     score: Float[ArrayLike, "*batch views"]
@@ -57,13 +59,13 @@ def match_of(views: View, fit: Fit) -> Match:
     drrs = drrs * xp.sqrt(contrast)
     whole, energy = correlations(xrays, drrs), (drrs**2).sum((1, 2)) + 1e-20
     chance = xp.sqrt((whole**2).sum((1, 2)) / xp.maximum(pixels, 1) + 1e-20)
-    # Student's t: what the DRR explains is no noise.
+    # As in Student's t, the variance that the DRR explains does not count as noise.
     explained = whole[:, 0, 0] ** 2 / (energy * (xrays**2 * (drrs != 0)).sum((1, 2)) + 1e-20)
     significance = whole[:, 0, 0] / chance / xp.sqrt(xp.maximum(1 - explained, 0.01))
     agreement, moved, motion = _by_tile(
         xrays, drrs / xp.sqrt(energy)[:, None, None], chance / xp.sqrt(energy)
     )
-    # A small body matches in fewer windows.
+    # A small body covers fewer of the local windows, so its loss is scaled up.
     score = score_of(xp.asarray(fit.losses) / xp.sqrt(xp.maximum(coverage, 0.01)))
     faults = ~(structure > constants.LEAST_STRUCTURE), -whole.min((1, 2)) > whole[:, 0, 0]
     return Match(score, coverage, significance, agreement, moved, motion, swell, *faults)
@@ -137,10 +139,11 @@ def _details(views: View, drrs: Float[Array, "views r c"]) -> tuple[Array, ...]:
 def _swell(
     drr: Float[Array, "r c"], detail: Float[Array, "r c"], correlation: Float[Array, "r c"]
 ) -> Float[Array, ""]:
-    """The least-squares magnification for a pixel's motion down the DRR's slope, everywhere.
+    """The magnification that looks most like every edge lying one pixel further out.
 
-    For a lone bone or an implant, it is about one over its radius. In a whole CT, the edges face
-    all ways, and it is near zero.
+    It is a least-squares fit, and tells how much an error in the edges biases the depth. For a lone
+    bone or an implant, it is about 1 / its radius in pixels. In a whole CT the edges face all ways,
+    and it is near zero.
     """
 
     def slopes(image: Float[Array, "r c"]) -> Float[Array, "2 r-2 c-2"]:

@@ -1,4 +1,4 @@
-"""A solution's status, from its match, its errors and its rivals."""
+"""A solution's status, from its match, its predicted errors and the other candidate poses."""
 
 from typing import Any, NamedTuple
 
@@ -25,8 +25,9 @@ class Assessment(NamedTuple):
     """Whether to believe a solution. The first seven fields are those of a `Result`.
 
     Attributes:
-        loss: The default objective's.
-        confidence: The weakest view's. It passes from 1 up.
+        loss: The default objective's loss.
+        confidence: The weakest view's evidence, as a multiple of the least that counts as a match.
+            So 1 or more passes.
         is_doubtful: The views that would be worth trying flipped.
     """
 
@@ -43,15 +44,16 @@ class Assessment(NamedTuple):
 
 
 def confidence_of(scene: Scene, found: Linearization, candidates: Candidates) -> Any:
-    """How far a search's winner is past the least that counts as a match.
+    """The confidence of a search's best pose, as in `Assessment`. It tells when to stop.
 
-    It is 0 beside a close rival, and infinite for a blank X-ray, where searching is of no use.
+    It is 0 if another candidate fits about as well or a mirror image fits better, and infinite for
+    a blank X-ray, where searching is of no use.
     """
     assert found.fit is not None
     match = match_of(scene.views, found.fit)
     xp, mirrored = library(match, candidates), _shares(candidates)[1]
-    is_rivaled = _has_rival(scene, candidates) | (mirrored > 1)
-    confidence = xp.where(is_rivaled, np.float32(0), _confidences(scene, match).min())
+    is_ambiguous = _has_close_second(scene, candidates) | (mirrored > 1)
+    confidence = xp.where(is_ambiguous, np.float32(0), _confidences(scene, match).min())
     return xp.where(xp.any(match.is_blank), np.float32(np.inf), confidence)
 
 
@@ -68,14 +70,15 @@ def assess(
     """Assess a solution by the default objective's linearization there.
 
     Args:
-        scene: What that was made in.
+        scene: The scene that the linearization was made in.
         found: The linearization.
         values: The solution.
-        candidates: Its rivals.
-        limits: Each camera's.
+        candidates: The poses that the search found, best first.
+        limits: Each camera's limits, or None if all are exact.
         strain: The largest correction of a camera, as a share of its limit.
-        is_mesh: Whether the volume is one.
-        is_expected: Whether other evidence puts the volume about here, so that less is needed.
+        is_mesh: Whether the volume is a mesh.
+        is_expected: Whether other evidence puts the volume about here, so that a weaker match will
+            do.
     """
     assert found.fit is not None
     match: Any = match_of(scene.views, found.fit)
@@ -92,11 +95,11 @@ def assess(
     is_poor = ~(confidences >= 1)
     is_converged = next_step < constants.MOST_STEP
     if scene.leeway is None:
-        is_torn = _is_torn(match, disagreement) & is_converged
+        views_disagree = _views_disagree(match, disagreement) & is_converged
     else:
         # A camera that is far past its limits is not found at all.
         is_strained = xp.asarray(strain) > constants.MOST_STRAIN
-        is_torn = xp.where(is_poor.any(), _is_torn(match, 0), is_strained)
+        views_disagree = xp.where(is_poor.any(), _views_disagree(match, 0), is_strained)
     misses_clicks = scene.clicks is not None and xp.asarray(_misses_clicks(scene, values))
     faults = {
         Status.BLANK: match.is_blank.any(),
@@ -104,12 +107,12 @@ def assess(
         Status.OUT_OF_VIEW: ~(match.coverage > 0).all() | (is_poor.any() & ~began_in_view),
         # The confidence grows about as the cube of the score.
         Status.MIRRORED: (mirrored > 1) & (confidences.min() * mirrored**3 > 1),
-        Status.VIEWS_DISAGREE: is_torn,
+        Status.VIEWS_DISAGREE: views_disagree,
         Status.POOR_MATCH: is_poor.any(),
-        Status.AMBIGUOUS: _has_rival(scene, candidates),
+        Status.AMBIGUOUS: _has_close_second(scene, candidates),
         Status.NOT_CONVERGED: ~is_converged,
         Status.CLICKS_DISAGREE: misses_clicks,
-        Status.PARTS_DISAGREE: _has_bent(match).any(),
+        Status.PARTS_DISAGREE: _parts_disagree(match).any(),
     }
     status: Any = np.int32(Status.OK)
     for fault in reversed(faults):
@@ -137,9 +140,10 @@ def with_rivals(
     shares: Float[ArrayLike, " n"],
     is_ruled_out: Bool[ArrayLike, " n"],
 ) -> Assessment:
-    """The assessment with more rivals, whose scores are given as shares of its own.
+    """The assessment with more alternative poses, whose scores are `shares` of its own.
 
-    A rival that is ruled out counts only if it fits better.
+    One that fits about as well makes it ambiguous. One that `is_ruled_out`, as by the search's
+    range, does so only if it fits better.
     """
     xp = library(verdict, poses, shares, is_ruled_out)
     shares, old = xp.asarray(shares), xp.asarray(verdict.alternative_scores)
@@ -148,16 +152,16 @@ def with_rivals(
     order = xp.argsort(-xp.where(np.arange(len(scores)) == 0, np.inf, scores), stable=True)[
         : len(old)
     ]
-    is_rivaled = (shares > xp.where(is_ruled_out, np.float32(1), constants.RIVAL)).any()
+    is_ambiguous = (shares > xp.where(is_ruled_out, np.float32(1), constants.RIVAL)).any()
     return verdict._replace(
-        status=xp.where(is_rivaled, np.int32(Status.AMBIGUOUS), verdict.status),
+        status=xp.where(is_ambiguous, np.int32(Status.AMBIGUOUS), verdict.status),
         alternatives=matrices[order],
         alternative_scores=scores[order],
     )
 
 
 def beside_flipped(kept: Assessment, flipped: Assessment) -> Assessment:
-    """The assessment, given that of the same X-rays with some flipped."""
+    """The assessment `kept`, marked as mirrored if the flipped X-rays match clearly better."""
     xp = library(kept, flipped)
     is_mirrored = (flipped.confidence >= 1) & (constants.RIVAL * flipped.score > kept.score)
     return kept._replace(
@@ -173,29 +177,33 @@ def _own_confidences(match: Any) -> Any:
 
 
 def _confidences(scene: Scene, match: Any) -> Any:
-    """The same, but views that share one pose make up for half of what a weak one lacks."""
+    """Each view's confidence. Where views share one pose, strong ones may double a weak one's."""
     xp, own = library(match), _own_confidences(match)
     return own if scene.leeway is not None else xp.maximum(own, xp.minimum(2 * own, own.mean()))
 
 
-def _is_torn(match: Any, disagreement: Any) -> Any:
+def _views_disagree(match: Any, disagreement: Any) -> Any:
     """Whether one view matches, and another would move the pose or fits far worse."""
     own = _own_confidences(match)
     is_worse = match.agreement < constants.LEAST_BALANCE * match.agreement.max()
     # A faint view has a low agreement even where it is right.
     is_worse &= (match.significance > constants.SIGNIFICANT) | (2 * own < 1)
-    is_pulled = (own.max() >= 1) & (disagreement > constants.MOST_DISAGREEMENT)
-    return is_pulled | ((own.max() >= constants.BEYOND_DOUBT) & is_worse.any())
+    would_move = (own.max() >= 1) & (disagreement > constants.MOST_DISAGREEMENT)
+    return would_move | ((own.max() >= constants.BEYOND_DOUBT) & is_worse.any())
 
 
-def _has_bent(match: Any) -> Any:
+def _parts_disagree(match: Any) -> Any:
     """Whether a part of each view has moved far, or much of it a little."""
-    is_filled = (match.coverage > constants.FILLED) & (match.significance > constants.PLAIN)
-    has_moved = (match.significance > constants.RICH) & (match.moved > constants.MOST_MOVED)
+    is_filled = (match.coverage > constants.FILLED) & (
+        match.significance > constants.FILLED_SIGNIFICANCE
+    )
+    has_moved = (match.significance > constants.PARTS_SIGNIFICANCE) & (
+        match.moved > constants.MOST_MOVED
+    )
     return has_moved | (is_filled & (match.agreement < constants.LEAST_RIGID))
 
 
-def _has_rival(scene: Scene, candidates: Candidates) -> Any:
+def _has_close_second(scene: Scene, candidates: Candidates) -> Any:
     xp = library(candidates)
     has_no_twin = xp.asarray(candidates.is_small) & (len(scene.views.image) > 1)
     limit = xp.where(has_no_twin, np.float32(constants.SMALL_RIVAL), np.float32(constants.RIVAL))

@@ -1,4 +1,7 @@
-"""Several bodies in one buffer, in tables of one length, so that any number share a program."""
+"""Several bodies in one buffer, with tables of a fixed length.
+
+Their shapes then do not depend on the number of bodies, so one compiled program serves any number.
+"""
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -13,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Integer
 from ...control import choose, take
 from ...geometry.checks import is_traced
 from ...geometry.eager import library
-from ...geometry.volume import Volume, attenuation
+from ...geometry.volume import Volume, attenuation, check_label_values
 from ...projection.grid import bordered_shape
 from ...projection.prepared import Prepared, halved, laid_out, prepare
 from ...projection.pyramid import VolumePyramid, buffer_length
@@ -22,14 +25,18 @@ from .cutting import Contact, cut_out, without
 
 #: The most bodies, and the most neighbors that hold each one.
 MOST_BODIES, MOST_JOINTS = 64, 6
-# A CT with more voxels is halved for its rigid fit and for its tissue. Its bodies never are.
+# A CT with more voxels than this is halved in resolution for its rigid fit, and for the tissue
+# around the bodies. The bodies themselves never are.
 _LARGE = 2**24
 #: What `register_bodies` and `track` take as several bodies.
 type Several = Bodies | Mapping[Any, Volume | Prepared]
 
 
 class Joints(NamedTuple):
-    """For each body: its neighbors' numbers, where it touches them, and which entries are used."""
+    """For each body: its neighbors' indices, where it touches them, and which entries are used.
+
+    The points are in the CT's frame.
+    """
 
     others: Integer[Array, "*batch bodies joints"]
     points: Float[Array, "*batch bodies joints 3"]
@@ -38,16 +45,16 @@ class Joints(NamedTuple):
 
 @final
 class Bodies(eqx.Module):
-    """What `prepare_bodies` returns.
+    """Several bodies, ready for `register_bodies` and `track`. `prepare_bodies` makes them.
 
     Attributes:
-        keys: Each body's label or name.
+        keys: Each body's label value or name.
         shapes: The shape of each body's pyramid levels.
-        parts: One buffer, and each body's layout and outline, stacked.
-        joints: Where they touch.
+        parts: All bodies' voxels in one buffer, with each one's layout and outline, stacked.
+        joints: Where the bodies touch.
         is_mesh: Which of them are meshes.
-        whole: The CT that they were cut from, if any,
-        tissue: and what is left of it without them.
+        whole: The CT that they were cut from, if any.
+        tissue: What is left of that CT without them.
     """
 
     keys: tuple[Hashable, ...] = eqx.field(static=True)
@@ -65,17 +72,23 @@ class Bodies(eqx.Module):
 def prepare_bodies(
     volume: Volume | Prepared | Several, labels: Sequence[Any] | np.ndarray | None = None
 ) -> Bodies:
-    """Lay out several bodies for `register_bodies` and `track`. Do this once per patient.
+    """Prepare several bodies for `register_bodies` and `track`. Do this once per patient.
 
     Args:
-        volume: A CT with a label map, or separate volumes and meshes by name. Up to 64 bodies.
-        labels: The CT's bodies. They are cut out, and those that touch get a joint. That needs
-            the voxels' values, so the CT cannot be an argument of a jitted function.
+        volume: A CT with a label map, or a dict of volumes and meshes by name. There may be up to
+            64 bodies.
+        labels: For a CT, the values of its label map that are to move, each as a body of its own.
+            They are cut out, and those that touch get a joint. That needs the voxels' values, so
+            the CT cannot be an argument of a jitted function.
     """
     if isinstance(volume, Volume | Prepared) == (labels is None):
-        raise ValueError("give a CT with labels=[...], or volumes by name with no labels")
+        raise ValueError(
+            "give a CT with labels=[...], the values of its label map that are to move as bodies, "
+            "or volumes by name with no labels"
+        )
     if isinstance(volume, Bodies):
         return volume
+    check_label_values(labels)
     keys = tuple(volume if labels is None else np.ravel(labels).tolist())  # pyright: ignore
     if not 0 < len(set(keys)) == len(keys) <= MOST_BODIES:
         raise ValueError(f"give 1 to {MOST_BODIES} bodies, each of them once, not {list(keys)}")
@@ -84,7 +97,7 @@ def prepare_bodies(
         return _assembled(keys, parts, [], None, None)
     if is_traced(volume):
         raise ValueError(
-            "labels cannot be cut out of a CT that is being traced; call "
+            "bodies cannot be cut out of a CT that is being traced; call "
             "jf.prepare_bodies(ct, labels) outside jit, and pass its result"
         )
     with jax.ensure_compile_time_eval():
@@ -119,7 +132,7 @@ def body_of(parts: VolumePyramid, index: Any) -> VolumePyramid:
 def by_kind[Output](
     parts: VolumePyramid, is_mesh: Any, index: Any, function: Callable[[VolumePyramid], Output]
 ) -> Output:
-    """The function of one body, which keeps the buffer of depths only if it is a mesh."""
+    """`function` of one body's pyramid, whose `depths` are None unless that body is a mesh."""
     body = body_of(parts, index)
     if body.depths is None:
         return function(body)

@@ -1,4 +1,4 @@
-"""What one body is seen against: the DRR of all the others, and of the tissue."""
+"""A body's backdrop: the DRR of all the other bodies, and of the tissue around them."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ _MOST_OPAQUE = 0.95
 
 
 class Posture(NamedTuple):
-    """Where each body is thought to lie, which of them are shown, and where the tissue lies."""
+    """Each body's present pose, which bodies appear in backdrops, and the tissue's pose."""
 
     poses: Float[ArrayLike, "bodies 4 4"]
     is_shown: Bool[ArrayLike, " bodies"]
@@ -31,9 +31,10 @@ class Posture(NamedTuple):
 def against(
     views: View, point: Float[Array, "3"], bodies: Bodies, posture: Posture, for_mesh: bool = False
 ) -> View:
-    """Stacked views with the shown bodies as their backdrop, as sharp as pixels are at `point`.
+    """Stacked views, with the DRR of the shown bodies as their backdrop.
 
-    Beside metal, other bodies are faint. So the backdrop `for_mesh` holds only meshes.
+    The DRR is as sharp as the pixels are at `point`, which is in the cameras' world. Other bodies
+    are faint beside metal, so the backdrop `for_mesh` holds only meshes.
     """
     views = _add_bodies(views, point, bodies.parts, bodies.is_mesh, posture, for_mesh)
     if bodies.tissue is None:

@@ -1,7 +1,7 @@
 """Correcting rough cameras for all the bodies at once, so that they lie in one world.
 
-A camera's correction moves every body's image in that view alike. Each body can follow with its
-own pose, so its part of the Gauss-Newton system is eliminated, as in bundle adjustment.
+A camera's correction moves every body's image in that view alike. Each body's pose adapts to the
+correction, so the poses are eliminated from the Gauss-Newton system, as in bundle adjustment.
 """
 
 import dataclasses
@@ -46,7 +46,7 @@ def adjusted(
     slopes: Slopes,
     is_used: Bool[ArrayLike, " bodies"],
 ) -> tuple[list[Camera], Float[Array, ""]]:
-    """The cameras after one step, and the most pixels by which that parts a body's views."""
+    """The cameras after one Gauss-Newton step, and that step's size in pixels."""
     count, weights = len(cameras), jnp.asarray(is_used, jnp.float32)
     middle = product(weights, slopes.center) / jnp.maximum(weights.sum(), 1)
     # Errors that are spread evenly between limits have a third of the limits' square.

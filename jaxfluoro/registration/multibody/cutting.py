@@ -15,9 +15,10 @@ from ...geometry.volume import WATER, Volume, from_hu
 
 # A body fades out between these distances from its label, in mm.
 _FADE = (3.0, 5.0)
-# Voxels of other labels are bone of their own above this attenuation, which is 200 HU.
+# A voxel whose label is not among the bodies counts as another bone if it is above this
+# attenuation, which is 200 HU.
 _BONE = 1.2 * WATER
-# In a joint's center, a gap that is this many mm narrower counts e times as much.
+# A joint's center is a weighted mean. A gap that is this many mm narrower weighs e times as much.
 _NARROW = 3.0
 
 
@@ -29,7 +30,10 @@ class Cutout(NamedTuple):
 
 
 class Contact(NamedTuple):
-    """Where a body faces another, given by its number: the center in mm, and an area in mm^2."""
+    """Where a body faces another: that one's index, the center, and the area in mm^2.
+
+    The center is in the CT's frame.
+    """
 
     other: int
     point: Float[np.ndarray, "3"]
@@ -37,7 +41,7 @@ class Contact(NamedTuple):
 
 
 def cut_out(ct: Volume, labels: Sequence[int]) -> tuple[list[Cutout], list[list[Contact]]]:
-    """Each label's body, and its contacts with the others."""
+    """The body of each of these label values, and its contacts with the others."""
     from scipy import ndimage
 
     found, frame = np.asarray(ct.label_at_voxels()), np.asarray(ct.world_from_voxel)
@@ -68,7 +72,7 @@ def cut_out(ct: Volume, labels: Sequence[int]) -> tuple[list[Cutout], list[list[
 
 
 def without(ct: Volume, bodies: Sequence[Cutout]) -> Volume:
-    """What is left of a CT's attenuation, whose voxels may each hold several of the bodies'."""
+    """The CT's attenuation with the bodies subtracted. Its grid may be coarser than theirs."""
     rest, frame = np.array(ct.values), np.asarray(ct.world_from_voxel)
     for body in bodies:
         coarse_from_fine = np.linalg.solve(frame, body.frame)

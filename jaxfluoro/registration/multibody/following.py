@@ -19,13 +19,19 @@ from ..rough import refines
 from ..runs import follow_all, forecast
 from ..views import may_have_twin
 from .assembly import MOST_BODIES
-from .starts import begin, no_rivals
+from .starts import begin, no_candidates
 from .task import Poses, Task
 from .turns import Start, descend_all
 
 
 class _Carry(NamedTuple):
-    """The next frame's start, each body's last trusted pose, and if that is the last frame's."""
+    """What one frame hands to the next.
+
+    Attributes:
+        start: The next frame's start.
+        last: Each body's last trusted pose.
+        is_fresh: For each body, whether that pose is from the last frame.
+    """
 
     start: Start
     last: Float[ArrayLike, "bodies 4 4"]
@@ -67,5 +73,5 @@ def _follow(task: Task, carry: _Carry, xrays: list[Xray]) -> tuple[_Carry, Resul
     poses = forecast(last, before, xp.asarray(task.bodies.parts.outline.corners).mean(1))
     posture = posture._replace(poses=poses)
     is_anywhere = None if start.is_anywhere is None else start.is_anywhere & ~found
-    following = Start(posture, no_rivals(xp), np.True_, start.status, is_anywhere)
+    following = Start(posture, no_candidates(xp), np.True_, start.status, is_anywhere)
     return _Carry(jax.tree.map(xp.asarray, following), last, found), results

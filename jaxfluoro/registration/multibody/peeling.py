@@ -1,8 +1,9 @@
-"""Taking the backdrop out of the X-rays, to search for one body and to judge it on its own.
+"""Subtracting the other bodies from the X-rays, to search for one body and to judge it alone.
 
-An X-ray is the sum of all the bodies' DRRs, times a gain that scatter and display make vary over
-the image and with the size of the detail. So the gain is fitted locally, in each band of detail.
-Where the others are misplaced it comes out near zero, and nothing false is put in.
+An X-ray is the sum of all the bodies' DRRs times a gain. Scatter and display processing make that
+gain vary over the image, and with the size of the detail. So it is fitted locally, in each band of
+spatial frequencies. Where another body is misplaced its gain comes out near zero, so subtracting it
+adds no false edges.
 """
 
 import dataclasses
@@ -21,7 +22,8 @@ from ..terms.correlation import LocalNCC
 from ..unknowns import drr_of
 from ..views import View
 
-# For each band of detail: the sigma of its coarse end, and that of the window for its gain.
+# For each band, in pixels: the sigma of the blur at its coarse end, and that of the window in which
+# its gain is fitted.
 _BANDS = ((2.0, 8.0), (5.0, 14.0), (12.0, 24.0))
 
 
@@ -29,7 +31,10 @@ _BANDS = ((2.0, 8.0), (5.0, 14.0), (12.0, 24.0))
 def peeled(
     views: View, point: Float[Array, "3"], body: VolumePyramid, pose: Pose
 ) -> tuple[View, Float[Array, "views r c"], Float[Array, " views"]]:
-    """Stacked views without their backdrop, the body's DRRs, and the default objective's losses."""
+    """Stacked views less their backdrop, the body's DRRs, and the default objective's losses.
+
+    The DRRs are as sharp as the pixels are at `point`, which is in the cameras' world.
+    """
 
     def one(view: View) -> tuple[View, Array, Array]:
         drr = drr_of(body, view.camera, pose, point)

@@ -39,7 +39,7 @@ from .backdrops import Posture
 from .task import Poses, Task
 from .turns import Start
 
-# Bones that have moved explain these statuses of the whole.
+# The rigid fit may get these statuses merely because joints have moved.
 _BENT = np.array([Status.PARTS_DISAGREE, Status.VIEWS_DISAGREE, Status.NOT_CONVERGED], np.int32)
 
 
@@ -51,7 +51,7 @@ def begin(
     given: Any = dict(poses) if isinstance(poses, Mapping) else dict.fromkeys(bodies.keys, poses)
     xp = jnp if is_traced((bodies, xrays, poses)) or is_tracing() else np
     status, tissue = np.int32(Status.OK), Pose.identity()
-    rivals, is_anywhere = no_rivals(xp), None
+    candidates, is_anywhere = no_candidates(xp), None
     if bodies.whole is not None:
         clicks = landmarks.get(None)
         job = _job(bodies.whole, clicks)
@@ -60,23 +60,23 @@ def begin(
         xrays = without_instruments(xrays, job.volume, job.region, whole.pose)
         given = given if isinstance(poses, Mapping) else dict.fromkeys(bodies.keys, whole.pose)
     else:
-        # The first body refines any rough cameras.
+        # Any rough cameras are refined with the first body, and then held for the others.
         held, lack = xrays, [given.get(key) is None and key not in landmarks for key in bodies.keys]
         is_anywhere = np.resize(lack, MOST_BODIES) if any(lack) else None
         for index, key in enumerate(bodies.keys):
             if given.get(key) is None or refines(held):
                 alone = partial(_alone, held, given.get(key), landmarks.get(key))
                 found = by_kind(bodies.parts, bodies.is_mesh, np.int32(index), alone)
-                given[key], rivals = found[0], put(rivals, index, found[2])
+                given[key], candidates = found[0], put(candidates, index, found[2])
                 xrays = with_cameras(xrays, found[1]) if refines(held) else xrays
                 held = with_cameras(xrays, [camera.exact() for camera in found[1]])
     matrices = [xp.asarray(given[key].matrix) for key in bodies.keys]
     matrices += matrices[-1:] * (MOST_BODIES - len(matrices))
     posture = Posture(xp.stack(matrices), np.arange(MOST_BODIES) < len(bodies.keys), tissue.matrix)
-    return Start(posture, rivals, xp.array(False), xp.asarray(status), is_anywhere), xrays
+    return Start(posture, candidates, xp.array(False), xp.asarray(status), is_anywhere), xrays
 
 
-def no_rivals(xp: Any) -> Candidates:
+def no_candidates(xp: Any) -> Candidates:
     """Each body's candidates, where nothing was searched."""
     one = single_candidate(Pose.identity())
     return jax.tree.map(lambda a: xp.broadcast_to(xp.asarray(a), (MOST_BODIES, *a.shape)), one)
@@ -86,7 +86,8 @@ def _alone(
     xrays: Sequence[Xray], start: Pose | None, landmarks: Landmarks | None, body: VolumePyramid
 ) -> tuple[Pose, list[Camera], Candidates]:
     job, xrays = _job(body, landmarks), as_shown(xrays, body)
-    # A body that one round misses is searched again once the others are in place.
+    # The search is brief, since a body that it misses is searched again once the others are in
+    # place.
     is_brief = np.bool_(start is None and landmarks is None)
     proposal = propose(body, xrays, job.region, start, DEFAULT_SEARCH, landmarks, is_brief)
     found = attempt(job, xrays, proposal)

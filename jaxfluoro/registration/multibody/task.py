@@ -29,24 +29,24 @@ from .assembly import Bodies, unpacked
 type Poses = Pose | Mapping[Any, Pose] | None
 #: The default of `joints`.
 USUAL_JOINTS = 1.0
-# A body's window holds a part of the image's evidence, and its springs are weakened to match.
+# A body's window holds only a part of the image's evidence, so its springs are weakened to match.
 _STIFFNESS = np.float32(0.3)
 # A landmark of a CT moves with the nearest body within this many mm.
 _ON_A_BODY = 10.0
 
 
 class Task(NamedTuple):
-    """All that stays the same from one instant to the next.
+    """The arguments that stay the same from one frame to the next.
 
     Attributes:
-        bodies: What is registered.
-        objective: What is minimized.
-        solver: How.
-        resolution: The most pixels along a side of a body's window, or None to follow its size.
-        search: How far a body that fits badly is searched for.
-        stiffness: Of the joints' springs.
-        clicks: The landmarks' term, if there are any,
-        owners: and the number of the body that each of its points lies in.
+        bodies: The bodies that are registered.
+        objective: The measure of mismatch.
+        solver: The optimizer.
+        resolution: The most pixels along a side of a body's window, or None to choose by its size.
+        search: How far to search for a body that fits badly.
+        stiffness: The stiffness of the joints' springs.
+        clicks: The landmarks' term, if there are any.
+        owners: For each landmark, the index of the body that it moves with, or -1.
     """
 
     bodies: Bodies
@@ -83,7 +83,7 @@ def checked_task(
     if isinstance(poses, Mapping):
         missing = [key for key in bodies.keys if key not in poses]
         if missing and bodies.whole is not None:
-            raise ValueError(f"there is no starting pose for the labels {missing}")
+            raise ValueError(f"there is no starting pose for the bodies with the labels {missing}")
         if missing and (strangers := [key for key in poses if key not in bodies.keys]):
             raise ValueError(f"the starts name {strangers}, but the bodies are {list(bodies.keys)}")
     for pose in poses.values() if isinstance(poses, Mapping) else [poses]:
@@ -135,7 +135,7 @@ def with_landmarks(
 
 @stage
 def _nearest_bodies(outlines: Outline, points: Float[ArrayLike, "n 3"]) -> Integer[Array, " n"]:
-    """The number of the body that each point of the CT lies on, or -1."""
+    """The index of the body that each point in the CT's frame lies on, or -1."""
 
     def gaps(outline: Outline) -> Float[Array, " n"]:
         mass, places = outline.masses()

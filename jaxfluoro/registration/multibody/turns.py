@@ -1,7 +1,7 @@
 """Solving for all the bodies: block coordinate descent on the loss of their summed DRRs.
 
-One body moves at a time, so one compiled program serves any number of them. The descent takes the
-most urgent turn that is due, and ends when none is.
+The bodies take turns: one moves while the others are held, so one compiled program serves any
+number of them. The descent takes the most urgent turn that is due, and ends when none is.
 """
 
 import dataclasses
@@ -48,11 +48,12 @@ class Turn(enum.IntEnum):
 
 # How often each kind of turn may come.
 _MOST_TURNS = np.array([1, 6, 6, 2, 1], np.int32)[:, None]
-# A step of the cameras is taken if it is this many pixels long,
+# The cameras are corrected only if that moves the images by more than this many pixels.
 _CAMERAS_STEP = 0.1
-# and it is made for the bodies that have this confidence.
+# Above this confidence, a body's fit is used to correct the cameras, and its motion counts.
 _USEFUL = 0.3
-# All are refined again after one of those has moved this many pixels, or this many from a forecast.
+# All bodies are refined again after such a body has moved this many pixels. The second number
+# applies when the poses are forecast from earlier frames.
 _SLACK = np.array([0.7, 8], np.float32)
 
 
@@ -61,9 +62,9 @@ class Start(NamedTuple):
 
     Attributes:
         posture: All bodies' poses.
-        candidates: Each one's rivals so far, stacked.
+        candidates: Each body's candidate poses so far, stacked.
         is_forecast: Whether the poses follow from earlier frames, and so need less work.
-        status: That of the whole CT's rigid fit, leaving aside that its bones have moved.
+        status: The status of the whole CT's rigid fit, leaving aside that its bones have moved.
         is_anywhere: Which bodies were given no start, if any was.
     """
 
@@ -78,10 +79,11 @@ class _State(NamedTuple):
     """The descent so far.
 
     Attributes:
-        posture: All bodies' poses,
-        cameras: and the cameras that go with them.
-        visits: Each body's best, stacked.
-        counts: The turns of each kind that each body has had. Shared ones count as the first's.
+        posture: All bodies' poses.
+        cameras: The cameras that go with them.
+        visits: The outcome of each body's last turn that was kept, stacked.
+        counts: How many turns of each kind each body has had. Shared turns are counted under the
+            first body.
         is_stale: Which bodies were refined before the others moved.
         is_searched: Which bodies are where a search found them.
         moved: The most pixels that anything has moved since the last shared turn.
@@ -102,7 +104,7 @@ def descend_all(
     """The bodies' results, stacked, and the posture that they end in.
 
     A bone that has moved far looks like an instrument, and `xrays` may have it masked. So a body is
-    searched for in the X-rays as they were `given`, and keeps to those if it is found.
+    searched for in the X-rays as they were `given`, and is refined in those too if it is found.
     """
     traced = is_traced((task, xrays, start)) or is_tracing()
     start = jax.tree.map(jnp.asarray if traced else np.asarray, start)
@@ -131,9 +133,10 @@ def descend_all(
         first = first._replace(visits=jax.tree.map(jnp.zeros_like, one.visits))
     last = repeat(body, first, traced=traced)[0]
     visits, xp = take(last.visits, slice(len(task.bodies.keys))), library(last)
-    # A fault of the whole is every body's. If it only matched poorly, bodies must be beyond doubt.
-    is_spared = (start.status == int(Status.POOR_MATCH)) & (visits.confidence >= BEYOND_DOUBT)
-    status = xp.where(is_spared | (start.status == 0), visits.result.status, start.status)
+    # A failure of the whole CT's fit is every body's status. But if the whole only matched poorly,
+    # a body that matches beyond doubt keeps its own.
+    keeps_own = (start.status == int(Status.POOR_MATCH)) & (visits.confidence >= BEYOND_DOUBT)
+    status = xp.where(keeps_own | (start.status == 0), visits.result.status, start.status)
     rest = Pose(jnp.asarray(xp.broadcast_to(last.posture.tissue, (len(status), 4, 4))))
     rest = None if task.bodies.tissue is None else rest
     results, status = jax.tree.map(jnp.asarray, (visits.result, status))
@@ -143,7 +146,8 @@ def descend_all(
 def _due(task: Task, start: Start, state: _State) -> Any:
     """Which bodies are due for each kind of turn."""
     xp, counts = library(state), state.counts
-    # After a fault of the whole, such as a flipped image, there is no use in trying further.
+    # If the whole CT's fit failed in a way that no body can mend, such as a flipped image, there is
+    # no use in trying further.
     may_fit = (start.status == int(Status.OK)) | (start.status == int(Status.POOR_MATCH))
     is_bad = ~_fit_well(state) & may_fit
     is_unsettled = (counts[Turn.SHARED] == 0) | _has_moved(start, state)
@@ -151,7 +155,7 @@ def _due(task: Task, start: Start, state: _State) -> Any:
         np.ones(MOST_BODIES, bool),
         state.is_stale,
         is_unsettled & (np.arange(MOST_BODIES) == 0),
-        is_bad & (counts[Turn.BORROW] < _lenders(task, state).sum(1)),
+        is_bad & (counts[Turn.BORROW] < _neighbor_fits(task, state).sum(1)),
         is_bad & (task.search is not None),
     ]
     is_body = np.arange(MOST_BODIES) < len(task.bodies.keys)
@@ -168,7 +172,7 @@ def _fit_well(state: _State) -> Any:
     return state.visits.confidence >= 1
 
 
-def _lenders(task: Task, state: _State) -> Any:
+def _neighbor_fits(task: Task, state: _State) -> Any:
     """For each body's joints, whether the neighbor there fits well."""
     others, _, is_used = map(library(state).asarray, task.bodies.joints)
     return is_used & library(state).asarray(_fit_well(state))[others]
@@ -178,20 +182,20 @@ def _proposal(
     task: Task, xrays: Sequence[Xray], start: Start, state: _State, kind: Any, index: Any
 ) -> Proposal:
     """Where a body begins this turn."""
-    xp, lenders = library(state), _lenders(task, state)[index]
+    xp, fitting = library(state), _neighbor_fits(task, state)[index]
     tried = state.counts[Turn.BORROW, index] * (kind == int(Turn.BORROW))
-    lender = xp.asarray(task.bodies.joints.others)[index, (lenders.cumsum() > tried).argmax()]
-    borrows = (kind >= int(Turn.BORROW)) & lenders.any()
+    neighbor = xp.asarray(task.bodies.joints.others)[index, (fitting.cumsum() > tried).argmax()]
+    borrows = (kind >= int(Turn.BORROW)) & fitting.any()
     # A search's range is about the start, unless a neighbor gives a better one.
     own = xp.where(kind == int(Turn.SEARCH), start.posture.poses, state.posture.poses)[index]
-    pose = Pose(jnp.asarray(xp.where(borrows, xp.asarray(state.posture.poses)[lender], own)))
+    pose = Pose(jnp.asarray(xp.where(borrows, xp.asarray(state.posture.poses)[neighbor], own)))
 
     def unsearched() -> Proposal:
         levels = choose(start.is_forecast, lambda: FROM_COARSE, lambda: ALL_LEVELS)
         levels = choose(kind == int(Turn.REFINE), lambda: ONLY_FINEST, lambda: levels)
         is_first = state.visits is None or kind == int(Turn.FIRST)
-        rivals = choose(is_first, lambda: start.candidates, lambda: state.visits.candidates)
-        return Proposal(pose, levels, jax.tree.map(lambda a: jnp.asarray(a[index]), rivals))
+        candidates = choose(is_first, lambda: start.candidates, lambda: state.visits.candidates)
+        return Proposal(pose, levels, jax.tree.map(lambda a: jnp.asarray(a[index]), candidates))
 
     def searched() -> Proposal:
         search = partial(search_for, task, xrays, state.posture, index)

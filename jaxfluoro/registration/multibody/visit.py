@@ -40,9 +40,10 @@ from .cameras import Slopes, slopes_of
 from .peeling import as_xrays, peeled
 from .task import Task
 
-# A body's window has this many pixels along a side, unless each would then span over this many mm.
+# A small body's window has this many pixels along a side. A body counts as small if each of those
+# pixels then spans less than this many mm.
 _SMALL, _COARSEST_PIXEL = 96, 1.5
-# A bone lies as its neighbor does if it is within this many radians and mm of that pose.
+# A bone's pose is plausible if it is within this many radians and mm of a neighbor's pose.
 _USUAL = np.array([np.radians(12), 6], np.float32)
 
 
@@ -50,9 +51,9 @@ class Visit(NamedTuple):
     """What a body's turn gives.
 
     Attributes:
-        result: The body's.
+        result: The body's result.
         confidence: As in an `Assessment`.
-        candidates: The rivals that its last search left.
+        candidates: The candidate poses from its last search.
         slopes: The derivatives of each view's loss.
         moved: How many pixels it went from where it had been.
     """
@@ -112,7 +113,11 @@ def _solved(
     body: VolumePyramid,
     scene: Scene,
 ) -> Visit:
-    """The solution in a scene. Its covariance comes from the sum, and its status from its part."""
+    """Solve for one body in a scene, and assess it.
+
+    The covariance comes from the fit of all the bodies' summed DRR. The status comes from this body
+    alone, with the others subtracted, so that their good match cannot hide its bad one.
+    """
     start, levels, candidates = proposal
     assert isinstance(start, Pose)
     found = refine(body, scene, task.objective, task.solver, levels)
@@ -142,7 +147,7 @@ def _solved(
 def search_for(
     task: Task, xrays: Sequence[Xray], posture: Posture, index: Any, start: Pose | None
 ) -> Proposal:
-    """Search for one body about a start, or everywhere, in what the others leave of the X-rays."""
+    """Search for one body about a start, or everywhere, with the other bodies subtracted."""
 
     def of_kind(body: VolumePyramid) -> Proposal:
         assert task.search is not None
@@ -164,7 +169,7 @@ def tissue_pose(bodies: Bodies, xrays: Sequence[Xray], posture: Posture) -> Floa
     scene = scene_of(bodies.tissue.outline, views, region, start)
     scene = scene._replace(
         views=against(views, scene.center, dataclasses.replace(bodies, tissue=None), posture),
-        # Slack springs let a small CT share the bodies' program.
+        # Springs of no stiffness let a small CT share the bodies' compiled program.
         joints=_springs(bodies.joints, posture.poses, np.int32(0), np.float32(0)),
     )
     return refine(bodies.tissue, scene, LocalNCC(), GaussNewton(), FROM_COARSE).values.matrix
@@ -194,7 +199,7 @@ def _springs(joints: Joints, poses: Any, index: Any, stiffness: Any) -> JointsTe
 def _motion(
     scene: Scene, pose: Pose, posture: Posture, index: Any, joints: Joints
 ) -> tuple[Float[Array, ""], Bool[Array, ""]]:
-    """The pixels that a body has moved, and whether it lies as a neighbor or the tissue does."""
+    """The pixels that a body moved, and whether its pose is near a neighbor's or the tissue's."""
     poses = jnp.asarray(posture.poses)
     others = jnp.concatenate(
         [jnp.stack([poses[index], posture.tissue]), poses[joints.others[index]]]

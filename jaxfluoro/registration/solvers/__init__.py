@@ -1,4 +1,4 @@
-"""Solvers: rules for the next step. Each sees a vector of any length and its loss."""
+"""Solvers: rules for the next step. To a solver, a step is a vector of any length."""
 
 from ..terms.objective import AbstractObjective
 from .base import AbstractSolver, Step

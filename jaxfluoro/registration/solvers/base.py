@@ -28,9 +28,11 @@ class Step(NamedTuple):
 
 
 class AbstractSolver(eqx.Module):
-    """Steps that are repeated at each pyramid level, until one is done or `max_steps` are taken.
+    """The base class of optimizers. A subclass defines `init`, `step` and `max_steps`.
 
-    Steps may go uphill. The level still ends at the lowest loss that was reported.
+    Registration runs from coarse images to fine ones. At each of these pyramid levels, `step` is
+    repeated until it reports `done`, or `max_steps` times. A step may raise the loss, since the
+    pyramid level still ends at the lowest loss that was reported.
     """
 
     max_steps: eqx.AbstractVar[int]
@@ -38,11 +40,11 @@ class AbstractSolver(eqx.Module):
     uses_slabs: ClassVar[bool] = True
     #: Whether a rough start is also tried a little to each side.
     tries_offsets: ClassVar[bool] = True
-    #: Whether the step that ends a level is tested already, or too short to matter. If not, `step`
-    #: is called once more, for the loss there.
+    #: Whether the step that ends a pyramid level has been tested already, or is too short to
+    #: matter. If not, `step` is called once more, for the loss there.
     has_safe_last_step: ClassVar[bool] = False
-    #: Whether it solves for rough cameras too, with steps of seven numbers for each view. If not,
-    #: the default objective and solver refine them first.
+    #: Whether it also solves for cameras that have limits, with steps of seven numbers for each
+    #: view. If not, the default objective and solver refine them first.
     refines_cameras: ClassVar[bool] = False
 
     def check(self, objective: AbstractObjective) -> None:

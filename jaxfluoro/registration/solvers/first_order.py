@@ -14,7 +14,7 @@ from .base import AbstractSolver, Step
 
 
 class _State(NamedTuple):
-    """Where the level began, the sum of the steps since, optax's state, and the recent speed."""
+    """The first values, the sum of the steps since, optax's state, and the recent step length."""
 
     start: Any
     offset: Float[Array, "*batch size"]
@@ -29,7 +29,8 @@ class Optax(AbstractSolver):
     Attributes:
         optimizer: A gradient transformation. Those with a line search, such as L-BFGS, work too.
         max_steps: The most steps at each pyramid level. The optimizer starts afresh at each.
-        tolerance: A level ends when the last few steps moved the image by less, in pixels.
+        tolerance: A pyramid level ends when each of the last few steps moved the image by less than
+            about this many pixels.
     """
 
     optimizer: Any = eqx.field(static=True)
@@ -40,8 +41,8 @@ class Optax(AbstractSolver):
     def check(self, objective: AbstractObjective) -> None:
         if not objective.needs.smooth:
             raise ValueError(
-                "Optax needs a gradient, and discrete histograms and Eq. 8 have none; use "
-                'solver=HillClimbing(), or parzen=True and mapping="smooth"'
+                "Optax needs a gradient, and discrete histograms and exact histogram matching have "
+                'none; use solver=HillClimbing(), or parzen=True and mapping="smooth"'
             )
 
     def init(self, problem: Problem, pose: Any) -> _State:
@@ -59,7 +60,7 @@ class Optax(AbstractSolver):
             gradient, state.inner, state.offset, value=loss, grad=gradient, value_fn=loss_at
         )
         update = jnp.asarray(update, jnp.float32)
-        # Momentum passes through zero at each turn, so one short step is not yet the end.
+        # Momentum passes through zero whenever it reverses, so one short step is not yet the end.
         speed = jnp.maximum(length(update), 0.7 * state.speed)
         state = _State(state.start, state.offset + update, inner, speed)
         return Step(problem.move(state.start, state.offset), loss, state, speed < self.tolerance)

@@ -31,20 +31,23 @@ def _as_data(value: Any) -> Any:
 
 @final
 class GaussNewton(AbstractSolver):
-    """Gauss-Newton steps, with the curvature corrected along the previous step.
+    """The default solver: Gauss-Newton steps in a trust region.
 
-    A step that raises the loss is rejected, and the next is at most half as long.
+    It needs an objective with residuals, whose Jacobian gives the loss's curvature. One BFGS update
+    corrects that curvature along the previous step. A step that raises the loss is rejected, and
+    the next is at most half as long.
 
     Attributes:
         max_steps: The most steps at each pyramid level.
-        tolerance: A level ends with a step that moves the image by less than this many pixels.
+        tolerance: A pyramid level ends with a step that moves the image by less than this many
+            pixels.
         max_move: The most pixels that one step may move the image.
     """
 
     max_steps: int = eqx.field(static=True, default=30)
     tolerance: Float[ArrayLike, ""] = eqx.field(default=0.07, converter=_as_data)
     max_move: Float[ArrayLike, ""] = eqx.field(default=1.0, converter=_as_data)
-    # It takes two or three steps at the finest level.
+    # It takes only two or three steps at the finest pyramid level, too few for slabs to pay off.
     uses_slabs: ClassVar[bool] = False
     has_safe_last_step: ClassVar[bool] = True
     refines_cameras: ClassVar[bool] = True

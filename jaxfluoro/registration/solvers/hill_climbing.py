@@ -23,16 +23,17 @@ class _State(NamedTuple):
 
 @final
 class HillClimbing(AbstractSolver):
-    """Move to the best neighbor, and halve the stride when none is better.
+    """A solver that needs no gradient: move to the best neighboring pose, or halve the stride.
 
-    The neighbors lie a stride each way along each axis of a step, and are one batch. They surround
-    not the pose but a prediction of the optimum, from the last batch's parabolas and the last move.
-    So all axes can advance at once, and the loss still never rises.
+    The neighbors lie one stride each way along each axis, and are rendered as one batch. Moving
+    along one axis at a time is slow. So the neighbors surround not the present pose but a
+    prediction of the optimum, made from the last move and from a parabola along each axis. The
+    present pose competes too, so the loss never rises.
 
     Attributes:
         stride: The first stride at each pyramid level, in pixels.
-        tolerance: A level ends when the stride is shorter than this.
-        max_steps: The most batches at each level.
+        tolerance: A pyramid level ends when the stride is shorter than this.
+        max_steps: The most batches at each pyramid level.
     """
 
     stride: float = eqx.field(static=True, default=1.0)

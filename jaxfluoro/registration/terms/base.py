@@ -15,8 +15,8 @@ from ..views import View
 
 #: A view's gradient is also kept in this many tiles along each side, for the covariance.
 TILES = 6
-#: The loss of the images that counts as much as a squared error of one standard deviation in a
-#: measurement. That takes the images to be good to about a tenth of a pixel.
+#: The weight of other terms against the images: the loss for a measurement that is off by one
+#: standard deviation. It takes the images to be good to about a tenth of a pixel.
 PER_VARIANCE = 2.5e-3
 # A measurement that is this many standard deviations off counts half, and a far one not at all.
 _OUTLIER = 3.0
@@ -35,7 +35,7 @@ class Fit(NamedTuple):
 
 
 class Linearization(NamedTuple):
-    """A loss with its gradient and Gauss-Newton Hessian for a step, and the fit of its DRRs."""
+    """A loss, its gradient and Gauss-Newton Hessian with respect to a step, and its DRRs' fit."""
 
     loss: Float[Array, "*batch"]
     gradient: Float[Array, "*batch size"]
@@ -64,7 +64,7 @@ class AbstractTerm(eqx.Module):
 
 
 class AbstractMeasurements(AbstractTerm):
-    """A term that squares errors, which are in standard deviations."""
+    """A term that is a sum of squared errors, each in units of its standard deviation."""
 
     @abc.abstractmethod
     def errors(self, unknowns: Any, values: Any, level: Level) -> Float[Array, " n"]:

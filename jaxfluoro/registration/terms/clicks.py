@@ -16,13 +16,17 @@ from .base import AbstractMeasurements, robust
 
 # A click is good to this many pixels, or this many mm at the patient if that is more.
 _PIXELS, _MM = 2.0, 1.0
-# Points are filled up to a multiple of this, so that other counts share a program.
+# The points are padded to a multiple of this, so that similar counts share a compiled program.
 _ROOM = 8
 
 
 @final
 class ClicksTerm(AbstractMeasurements):
-    """The clicks' distances from their points, under Geman and McClure's robust loss."""
+    """The distances from clicks to their projected points, under a robust loss.
+
+    The loss is Geman and McClure's. `points` are in the volume's frame, and `pixels` are (column,
+    row) in the whole X-rays.
+    """
 
     points: Float[ArrayLike, "*batch n 3"]
     pixels: Float[ArrayLike, "*batch views n 2"]

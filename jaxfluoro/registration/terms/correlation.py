@@ -24,7 +24,7 @@ class NCC(AbstractLeastSquares):
 
 @final
 class GradientNCC(AbstractLeastSquares):
-    """1 - the mean NCC of the images' two Sobel derivatives."""
+    """1 - the mean NCC of the images' horizontal and vertical Sobel derivatives."""
 
     def prepare(self, view: View) -> tuple[Float[Array, "2 r c"], Float[Array, "2 r c"]]:
         inner = jax.lax.reduce_window(
@@ -46,16 +46,19 @@ class _Detail(NamedTuple):
 
 @final
 class LocalNCC(AbstractLeastSquares):
-    """The default: the correlation of fine detail, in a window about each pixel.
+    """The default objective: the correlation of fine detail, in a window about each pixel.
 
-    Removing the local mean discards scatter, and normalizing each window discards exposure and
-    display gamma. The loss is the mean of `log(1 - emphasis * correlation) / emphasis`, so windows
-    that match well weigh most, and those under an instrument least.
+    A real X-ray differs from its DRR by scatter, exposure and display gamma, which all vary slowly.
+    Subtracting the local mean removes the first, and normalizing each window removes the others.
+    The loss is the mean of `log(1 - emphasis * correlation) / emphasis`, so windows that match well
+    weigh most, and those under an instrument least.
 
     Attributes:
-        detail: The sigma, in pixels of each pyramid level, of the local mean.
-        window: The sigma of the window.
-        emphasis: From near 0, for the plain mean correlation, to just under 1.
+        detail: The sigma of the Gaussian that gives the local mean, in pixels of each pyramid
+            level.
+        window: The sigma of the Gaussian window, in the same pixels.
+        emphasis: How much more the windows that match well weigh: from near 0, where all weigh
+            alike, to just under 1.
     """
 
     detail: float | Float[Array, ""] = 2.0
@@ -83,13 +86,14 @@ class LocalNCC(AbstractLeastSquares):
     def residuals(self, drr: Float[Array, "r c"], fixed: _Detail) -> Float[Array, "r c"]:
         detail, *frozen = self._compare(drr, fixed)
         gain, correlation = jax.lax.stop_gradient(frozen)
-        # A window's peak is as sharp as it is high. The floor bounds steps where there is none yet.
+        # A window's correlation curves in proportion to its height. The floor bounds the steps
+        # where nothing correlates yet.
         curvature = jnp.maximum(correlation, 0.2) / (1 - self.emphasis * correlation)
         difference = detail * gain - fixed.detail * fixed.gain
         return jnp.sqrt(_share(fixed) * curvature) * difference
 
     def _compare(self, drr: Float[Array, "r c"], fixed: _Detail) -> list[Float[Array, "r c"]]:
-        """The DRR's detail, one over its local deviation, and the local correlation."""
+        """The DRR's detail, 1 / its local standard deviation, and the local correlation."""
         # Registration ignores the scale of attenuation, and squares of tiny values would underflow.
         drr *= jax.lax.stop_gradient(1 / jnp.maximum(jnp.abs(drr).max(), 1e-30))
         detail = high_pass(drr, fixed.weight, self.detail)

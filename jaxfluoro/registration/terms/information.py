@@ -1,4 +1,7 @@
-"""The two plain objectives of Liao et al. (2006): mutual information and pattern intensity."""
+"""The objectives of Liao et al. (2006) that need no prior.
+
+They are mutual information and pattern intensity. Equation numbers are the paper's.
+"""
 
 import math
 from typing import Any, final
@@ -14,21 +17,27 @@ from ..needs import Needs
 from ..views import View
 from .objective import AbstractObjective
 
-#: The pixels along a side at the finest level, which hill climbing renders about 100 times.
+#: The pixels along a side at the finest pyramid level, which hill climbing renders about 100 times.
 FINEST = 128
-# The levels of the mapping that puts a DRR on its X-ray's scale.
+# The number of bins in the mapping that puts a DRR on its X-ray's gray scale.
 _KNOTS = 64
 
 
 @final
 class MutualInformation(AbstractObjective):
-    """1 - the images' mutual information (Eq. 6), scaled to lie from 0 to 1.
+    """1 - the images' mutual information, scaled to lie from 0 to 1.
+
+    Mutual information (Liao et al., 2006, Eq. 6) measures how well one image's gray levels predict
+    the other's, whatever the relation between them.
 
     Attributes:
-        bins: Along each side of the joint histogram, spanning each image's range.
-        normalized: Scale by the mean of the images' entropies, which ranks poses as NMI does.
-            Otherwise by the most that any pair can have, log2(bins).
-        parzen: Use a Parzen histogram. A discrete one has no gradient.
+        bins: The number of bins along each side of the joint histogram. They span each image's
+            range.
+        normalized: Whether to divide by the mean of the images' entropies, which ranks poses as
+            normalized mutual information does. If not, the divisor is the largest possible value,
+            log2(bins).
+        parzen: Whether each pixel is spread over neighboring bins (a Parzen histogram). If not, the
+            loss has no gradient.
     """
 
     bins: int = eqx.field(static=True, default=32)
@@ -57,14 +66,15 @@ class MutualInformation(AbstractObjective):
 
 @final
 class PatternIntensity(AbstractObjective):
-    """1 - the images' pattern intensity (Eq. 7), which lies from 0 to 1.
+    """1 - the images' pattern intensity (Liao et al., 2006, Eq. 7), which lies from 0 to 1.
 
-    The X-ray's range counts as 256 gray levels, and the DRR's histogram is mapped smoothly to the
-    X-ray's. A gain alone would leave display gamma and saturation in the difference image.
+    Pattern intensity is high where the difference of the two images is smooth. Display gamma and
+    saturation would leave edges in that difference, so the DRR's histogram is first mapped smoothly
+    to the X-ray's. The X-ray's range counts as 256 gray levels.
 
     Attributes:
         sigma: The step in the difference image that counts half, in gray levels.
-        radius: Pixels are paired if they are less than this far apart, at each level.
+        radius: Pixels are paired if they are less than this far apart, at each pyramid level.
     """
 
     sigma: float | int | Float[ArrayLike, ""] = SIGMA

@@ -17,12 +17,12 @@ _USUAL = np.repeat(np.array([np.radians(4), 1.5], np.float32), 3)
 
 @final
 class JointsTerm(AbstractMeasurements):
-    """Springs that give way: a joint that has moved far past the usual is no longer pulled back.
+    """Springs between bones. They give way, so a joint that has moved far is not held back.
 
     Attributes:
         others: The neighbors' poses, stacked.
-        points: Where the body touches each, in the CT.
-        stiffness: Of each spring, as a multiple of the usual.
+        points: Where the body touches each neighbor, in the CT's frame.
+        stiffness: The stiffness of each spring, as a multiple of the usual.
     """
 
     others: Pose

@@ -14,8 +14,9 @@ class LimitsTerm(AbstractMeasurements):
     """Each camera's errors are taken to be spread evenly between its limits.
 
     Attributes:
-        pixel: The finest pyramid level's, in those of the X-rays. At a coarser level the term is
-            weaker, so that it stays as stiff against that level's longer steps.
+        pixel: The size of the finest pyramid level's pixels, in pixels of the X-rays. At a coarser
+            pyramid level the term is weakened, so that it is as stiff against the longer steps
+            there.
     """
 
     pixel: Float[Array, "*batch"]

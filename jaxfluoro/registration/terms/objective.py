@@ -19,7 +19,12 @@ from ..views import View
 
 
 class AbstractObjective(eqx.Module):
-    """A loss for `register` to minimize, averaged over the views. Subclasses define `loss`."""
+    """The base class of objectives: how badly a DRR matches an X-ray.
+
+    `register` minimizes the mean of `loss` over the views. A subclass must define `loss`, and may
+    define the other methods. In their arguments, `fixed` is whatever `prepare` returned for the
+    view.
+    """
 
     @property
     def needs(self) -> Needs:
@@ -32,13 +37,19 @@ class AbstractObjective(eqx.Module):
         return False
 
     def check(self, volume: Prepared) -> None:
-        """Raise a `ValueError` if the objective was made for another volume."""
+        """Raise a `ValueError` if the objective was made for another volume.
+
+        With several bodies it is called for each of them, since each is rendered on its own.
+        """
 
     def check_cameras(self, cameras: Sequence[Camera]) -> None:
         """Raise a `ValueError` if the objective was made for other views than the X-rays'."""
 
     def prepare(self, view: View) -> Any:
-        """Whatever `loss` needs of one X-ray, as a pytree. It runs once for each pyramid level."""
+        """Precompute what `loss` needs of one X-ray, as a pytree. By default, the view itself.
+
+        It runs once for each pyramid level, and not for each pose.
+        """
         return view
 
     def prepare_all(self, views: View) -> Any:
@@ -54,7 +65,10 @@ class AbstractObjective(eqx.Module):
         """The mismatch of `render`'s result with `prepare`'s. Lower is better."""
 
     def hessian(self, drr: Any, changes: Any, fixed: Any) -> Float[Array, "size size"]:
-        """The loss's curvature along stacked `changes` of `drr`, as a positive definite matrix."""
+        """The loss's curvature, as a positive semidefinite matrix.
+
+        `changes` stacks the derivatives of `drr` along each axis of a solver's step.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no Hessian")
 
 
@@ -74,6 +88,6 @@ class AbstractLeastSquares(AbstractObjective):
         return jnp.sum(self.residuals(drr, fixed) ** 2) / 2
 
     def hessian(self, drr: Any, changes: Any, fixed: Any) -> Float[Array, "size size"]:
-        """The product of the residuals' Jacobian with itself."""
+        """Gauss-Newton's approximation `J.T @ J`, where `J` is the residuals' Jacobian."""
         jacobian = with_tangents(lambda drr: self.residuals(drr, fixed).ravel(), drr, changes)[1]
         return product(jacobian, jacobian.T)

@@ -1,4 +1,8 @@
-"""Registration in path space: the paths that a pose renders, against a fuzzy segmentation."""
+"""Objectives that compare what each ray passes through with a fuzzy segmentation of the X-ray.
+
+A ray's path is the histogram of the HU along it. These objectives summarize a path by one number
+for each layer, which is a range of HU; see `prepare_layers`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -29,8 +33,8 @@ _FINEST = 80
 _LEAST_SPREAD = 0.2
 
 
-class _Belief(NamedTuple):
-    """Each pixel's path in brief, as a normal distribution in each layer, and its weight."""
+class _Segmented(NamedTuple):
+    """The segmentation of each pixel: a normal distribution for each layer, and a weight."""
 
     mean: Float[Array, "*batch layers r c"]
     spread: Float[Array, "*batch layers r c"]
@@ -38,10 +42,10 @@ class _Belief(NamedTuple):
 
 
 class AbstractPathObjective(AbstractObjective):
-    """An objective on paths. Its `render` stacks the layers' images along the rows.
+    """An objective on the rays' paths. Its `render` stacks the layers' images along the rows.
 
     Attributes:
-        layers: The volume's.
+        layers: The volume's layers, from `prepare_layers`.
         maps: For each X-ray: whether a pixel is known, then each layer's mean, then its variance.
     """
 
@@ -58,25 +62,27 @@ class AbstractPathObjective(AbstractObjective):
     def render(self, projector: Projector, pose: Pose, fixed: Any) -> Float[Array, "stack c"]:
         return jax.lax.collapse(self.layers.project(projector.grid, projector.camera, pose), 0, 2)
 
-    def belief(self, view: View) -> _Belief:
+    def belief(self, view: View) -> _Segmented:
         """The segmentation of this view's X-ray, at its pixels."""
         sampled = jnp.stack([view.sample(maps) for maps in self.maps])[view.index]
         mean, variance = jnp.split(sampled[1:] / jnp.maximum(sampled[0], 0.5), 2)
         weight = view.weight * (sampled[0] > 0.9)
         spread = jnp.sqrt(variance + _LEAST_SPREAD**2)
-        return _Belief(mean, spread, weight / jnp.maximum(weight.sum(), 1))
+        return _Segmented(mean, spread, weight / jnp.maximum(weight.sum(), 1))
 
 
 @final
 class PathEMD(AbstractPathObjective, AbstractLeastSquares):
-    """The expected EMD in HU from each rendered path to the segmentation's, averaged over pixels.
+    """The mean distance in HU from each ray's rendered path to its segmented one.
 
-    It is summed over the layers of `prepare_layers`, in each of which the segmentation's path is
-    taken to be normally distributed.
+    A ray's path is the histogram of the HU along it, and the distance is the earth mover's distance
+    (EMD). A fuzzy segmentation is uncertain, so the loss is the expected EMD. It is summed over the
+    layers of `prepare_layers`, in each of which the segmented path is taken to be normally
+    distributed.
 
     Args:
         volume: The CT that is being registered, or its `prepare_layers`, which saves time.
-        fuzzy: The `segment` of each X-ray, in the order given to `register`.
+        fuzzy: The result of `segment` for each X-ray, in the order given to `register`.
     """
 
     layers: Layers
@@ -89,19 +95,19 @@ class PathEMD(AbstractPathObjective, AbstractLeastSquares):
 
     @property
     def needs(self) -> Needs:
-        # Steps on an L1 loss fall short, so they must get shorter than usual before they end.
+        # Gauss-Newton steps on an L1 loss are too short, so the tolerance is tighter than usual.
         return super().needs._replace(tolerance=0.03)
 
-    def prepare(self, view: View) -> _Belief:
+    def prepare(self, view: View) -> _Segmented:
         return self.belief(view)
 
-    def loss(self, drr: Float[Array, "stack c"], fixed: _Belief) -> Float[Array, ""]:
+    def loss(self, drr: Float[Array, "stack c"], fixed: _Segmented) -> Float[Array, ""]:
         # The mean of |x| for a normal x.
         z = (drr.reshape(fixed.mean.shape) - fixed.mean) / (fixed.spread * math.sqrt(2))
         bell = jnp.exp(-jnp.minimum(z**2, 30)) / math.sqrt(math.pi)
         return math.sqrt(2) * jnp.sum(fixed.share * fixed.spread * (bell + z * jax.lax.erf(z)))
 
-    def residuals(self, drr: Float[Array, "stack c"], fixed: _Belief) -> Float[Array, "n r c"]:
+    def residuals(self, drr: Float[Array, "stack c"], fixed: _Segmented) -> Float[Array, "n r c"]:
         gap = drr.reshape(fixed.mean.shape) - fixed.mean
         # The curvature of the parabola that touches the loss from above.
         curvature = jax.lax.rsqrt(jax.lax.stop_gradient(gap) ** 2 + math.pi / 2 * fixed.spread**2)
@@ -112,12 +118,13 @@ class PathEMD(AbstractPathObjective, AbstractLeastSquares):
 class PathInformation(AbstractPathObjective):
     """1 - the normalized mutual information of the rendered and the segmented paths.
 
-    Each layer has a joint histogram, to which each pixel adds its whole distribution.
+    Paths and layers are as in `PathEMD`. Each layer has a joint histogram, to which a pixel adds
+    its whole distribution and not only its mean.
 
     Args:
         volume: As for `PathEMD`.
         fuzzy: As for `PathEMD`.
-        bins: Along each side of the joint histograms.
+        bins: The number of bins along each side of the joint histograms.
     """
 
     layers: Layers

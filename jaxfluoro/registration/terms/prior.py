@@ -30,18 +30,23 @@ class _Fixed(NamedTuple):
 
 @final
 class PriorDivergence(AbstractObjective):
-    """The prior alone: the JSD in bits from its joint histogram to that of the mapped images.
+    """How far the images' joint histogram is from a learned one, the prior.
 
-    Each X-ray is compared with the learned view whose beam is nearest its own. Among several
-    X-rays, one with no learned view within 20 degrees has no prior term, because another view's
-    histogram would pull the pose aside. `register` refuses unlike X-rays if that leaves none.
+    The distance is the Jensen-Shannon divergence (JSD) in bits, after both images' gray levels are
+    mapped to the prior's.
+
+    Each X-ray is compared with the learned view whose beam is nearest its own. Another view's
+    histogram would bias the pose. So among several X-rays, one with no learned view within 20
+    degrees gets no prior term. If that holds for all of them, each uses the nearest view anyway,
+    but `register` refuses them if they are themselves 20 degrees or more apart.
 
     Attributes:
         prior: From `learn_prior`. Or a list of one for each X-ray, in their order, which then
             applies whatever the beam's direction.
-        bins: Along each side of the joint histograms.
-        mapping: "exact" is Eq. 8 on discrete histograms, and has no gradient. "smooth" is its
-            counterpart on Parzen histograms. "none" only scales each image to its range.
+        bins: The number of bins along each side of the joint histograms.
+        mapping: How gray levels are mapped. "exact" matches discrete histograms (Liao et al., 2006,
+            Eq. 8), and has no gradient. "smooth" does the same with Parzen histograms, and has one.
+            "none" only scales each image to its range.
     """
 
     prior: Prior | Sequence[Prior]
@@ -98,7 +103,7 @@ def _degrees_off(prior: Prior, directions: Float[Array, "views 3"]) -> Float[Arr
 
 
 def _check_views(prior: Prior, directions: Float[Array, "views 3"]) -> None:
-    """Refuse unlike views if the prior is not known to suit any of them."""
+    """Refuse X-rays from different directions unless the prior is known to suit one."""
     apart = degrees_between(directions[:, None], directions).max()
     off = _degrees_off(prior, directions).min()
     if is_traced((apart, off)) or apart < SAME_VIEW:
@@ -110,14 +115,16 @@ def _check_views(prior: Prior, directions: Float[Array, "views 3"]) -> None:
     else:
         return
     raise ValueError(
-        f"the X-rays are {apart:.0f} degrees apart, and the prior {cause}, so it would pull the "
-        "pose aside; learn it from the same views, or give one prior for each X-ray"
+        f"the X-rays are {apart:.0f} degrees apart, and the prior {cause}, so it would bias the "
+        "pose; learn it from the same views, or give one prior for each X-ray"
     )
 
 
 @final
 class WithPrior(AbstractSum):
-    """1 - Eq. 9: alpha JSD + (1 - alpha) times the loss of any other objective.
+    """Any objective with a prior: `alpha * PriorDivergence + (1 - alpha) * objective`.
+
+    This is 1 - the similarity of Liao et al. (2006, Eq. 9).
 
     Attributes:
         prior: As for `PriorDivergence`.

@@ -69,7 +69,7 @@ class WeightedSum(AbstractSum):
     """A sum such as `WeightedSum((1.0, LocalNCC()), (0.5, MutualInformation()))`.
 
     `GaussNewton` minimizes it if every term has residuals. Its finest pyramid level is the coarsest
-    of its terms' finest levels.
+    of those that its terms ask for.
     """
 
     terms: tuple[tuple[Weight, AbstractObjective], ...]

@@ -114,10 +114,12 @@ def unpacked(bodies: Bodies) -> Iterator[Prepared]:
     xp, start = library(bodies), 0
     parts = jax.tree.map(xp.asarray, bodies.parts)
     for index, shapes in enumerate(bodies.shapes):
-        own = slice(start, start := start + sum(math.prod(bordered_shape(s)) for s in shapes))
+        end = start + sum(math.prod(bordered_shape(shape)) for shape in shapes)
+        own, start = slice(start, end), end
         corners, overview, frames = (jnp.asarray(table[index]) for table in parts.outline)
-        is_mesh = parts.depths is not None and (xp is jnp or np.asarray(bodies.is_mesh)[index])
-        depths = jnp.asarray(parts.depths[own]) if is_mesh else None
+        # While `is_mesh` is traced, every body keeps the depths if any has them.
+        is_mesh = xp is jnp or np.asarray(bodies.is_mesh)[index]
+        depths = jnp.asarray(parts.depths[own]) if parts.depths is not None and is_mesh else None
         yield Prepared(
             jnp.asarray(parts.voxels[own]), frames, corners, None, shapes, overview, depths
         )

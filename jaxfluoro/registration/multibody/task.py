@@ -83,7 +83,10 @@ def checked_task(
     if isinstance(poses, Mapping):
         missing = [key for key in bodies.keys if key not in poses]
         if missing and bodies.whole is not None:
-            raise ValueError(f"there is no starting pose for the bodies with the labels {missing}")
+            raise ValueError(
+                f"there is no starting pose for the labels {missing}; each label value that "
+                "moves as a body needs one"
+            )
         if missing and (strangers := [key for key in poses if key not in bodies.keys]):
             raise ValueError(f"the starts name {strangers}, but the bodies are {list(bodies.keys)}")
     for pose in poses.values() if isinstance(poses, Mapping) else [poses]:

@@ -61,7 +61,7 @@ def _posed(volume: jf.Volume, matrix: Any) -> jf.Volume:
     return jf.Volume(volume.values, frame, volume.unit)
 
 
-# Bodies where the real X-rays show them, and the first of their cameras.
+#: Bodies where the real X-rays show them, and the first of their cameras.
 REAL = {"the wrist's radius": _wrist, "the knee's femur": _knee}
 
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import speed_studies as studies
 from common import Row
-from speed_drrs import ANGLES, BATCHES, VIEWS, VOLUMES, Drr, Job, volume_file
+from speed_drrs import ANGLES, BATCHES, REAL, VIEWS, VOLUMES, Drr, Job, volume_file
 
 import jaxfluoro as jf
 
@@ -168,10 +168,7 @@ _SEGMENTS = [("likelihood", "function"), ("neighbors", "function")]
 _SEGMENTS += [("context", interface) for interface in ("function", "jit", "vmap of 4")]
 TASKS = [
     *(Drr(view=view) for view in VIEWS | ANGLES),
-    *(
-        Drr(volume, 512, "its first camera")
-        for volume in ("the wrist's radius", "the knee's femur")
-    ),
+    *(Drr(volume, 512, "its first camera") for volume in REAL),
     *(Drr(side=side) for side in (64, 1536)),
     *(Drr("small", side) for side in (64, 256)),
     *(Drr("large", side) for side in (64, 256, 1536)),

@@ -9,9 +9,10 @@ from jaxtyping import Array, Bool, Float, Shaped
 
 from ..geometry.camera import Camera
 from ..geometry.linalg import invert_affine, matmul
-from .grid import Grid, Rays, cyclic
+from .grid import Grid, cyclic
 from .march import march
 from .pixelwise import Vectors, at_pixels, pixels_of, pixelwise
+from .samples import Rays
 
 # A depth in mm past any volume. Infinity would make the derivatives NaN.
 _FAR = 1e9

@@ -15,7 +15,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..devices import in_turn
-from .grid import Chunk, Grid, Rays
+from .grid import Grid
+from .samples import Chunk, Rays
 from .tiles import Walk, over_tiles
 
 #: The terms of a chunk's samples: pairs of a key, which picks the bins, and a weight.
@@ -55,7 +56,7 @@ def _by_slice(pairs: list[tuple[Array, Array]], chunk: Chunk) -> tuple[Any, Floa
     They are written as sums that keep one slice each, since on a CPU only a reduction can give
     several results from one kernel.
     """
-    numbers = jax.lax.broadcasted_iota(jnp.int32, chunk.index.shape, 2)
+    numbers = jax.lax.broadcasted_iota(jnp.int32, chunk.place.shape, 2)
     kept = [
         tuple(jnp.where(numbers == n, part, 0) for part in pair)
         for n in range(numbers.shape[2])

@@ -1,6 +1,6 @@
 """Passes over the rays' samples that hold a chunk of slices at a time.
 
-They are slower than `march`, but any step can be taken with the samples, under plain autodiff.
+They are slower than `march` and `binned_sums`, but JAX can differentiate them as they stand.
 """
 
 import itertools
@@ -15,9 +15,9 @@ import numpy as np
 from jaxtyping import Array, Float, UInt32
 
 from .binning import Weigh
-from .grid import (
+from .grid import Grid
+from .samples import (
     Chunk,
-    Grid,
     Rays,
     attenuation_at,
     chunk_at,
@@ -106,7 +106,7 @@ def _apart(function: Callable[[Any], Array], argument: Any, chunk: Chunk) -> Arr
     Fused with a gather or a scatter, it would not be vectorized.
     """
     result = jax.eval_shape(function, argument)
-    zeros = partial(jnp.zeros_like, chunk.index, result.dtype, result.shape)
+    zeros = partial(jnp.zeros_like, chunk.place, result.dtype, result.shape)
     return jax.lax.cond(chunk.slices[0, 0] > 0, function, lambda _: zeros(), argument)
 
 

@@ -13,9 +13,9 @@ from ..geometry.volume import LabelChoice, Volume, attenuation
 from .beam import cast
 from .binning import binned_sums, fastest
 from .folds import channel_sums
-from .grid import Chunk, attenuation_at, corner_at, read, weight_at
 from .prepared import Prepared
 from .render import checked_view, grid_in_place, render, volume_of
+from .samples import Chunk, attenuation_at, corner_at, read, weight_at
 
 # Derivatives, and accelerators, take up to this many labels one by one, as whole DRRs.
 _MOST_PASSES = 6

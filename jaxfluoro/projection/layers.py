@@ -1,9 +1,10 @@
-"""Path histograms in brief, at the cost of a few DRRs.
+"""A summary of each pixel's path histogram, at the cost of a few DRRs.
 
-The EMD between two paths is the area between their cumulative histograms. Cut the axis of HU into a
-few ranges, and the area under one path's curve in a range is a line integral: of the HU, clipped to
-that range. So each range is a volume of its own, a layer, which can be averaged into a pyramid.
-A pyramid of the HU themselves would turn bone beside air into soft tissue.
+The earth mover's distance (EMD) between two paths is the area between their cumulative histograms.
+Cut the axis of HU into a few ranges, and the area under one path's curve in a range is a line
+integral: of the HU, clipped to that range. So each range is a volume of its own, a layer, which can
+be averaged into a pyramid. A pyramid of the HU themselves would turn bone beside air into soft
+tissue.
 """
 
 from collections.abc import Sequence
@@ -71,7 +72,7 @@ class Layers(eqx.Module):
             raise ValueError("the layers were prepared from another volume than this one")
 
     def of_paths(self, paths: Float[Array, "*n bins"]) -> Float[Array, "*n layers"]:
-        """Paths in brief.
+        """The summaries of paths: one number for each layer.
 
         Their L1 distance is the part of the EMD that lies above the first cut, or less if the two
         cumulative histograms cross within a layer.
@@ -81,7 +82,7 @@ class Layers(eqx.Module):
     def project(
         self, grid: Grid, camera: Camera, pose: Pose
     ) -> Float[Array, "layers rows columns"]:
-        """Each ray's path in brief. `grid` is any level of the same volume, prepared."""
+        """The summary of each ray's path. `grid` is any pyramid level of the same volume."""
 
         def one(start: Array) -> Float[Array, "rows columns"]:
             offset, reach = grid.offset + start, self.stride // 2

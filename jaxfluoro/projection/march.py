@@ -1,4 +1,4 @@
-"""The ray marcher, and its derivatives.
+"""The ray marcher, which sums the samples along each ray, and its derivatives.
 
 One pass sums five numbers per ray: the samples, and for x and y the slope and the slope times the
 slice. Those give the derivative for every pose and camera, in either mode, with nothing stored per
@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .folds import values_at, weighted_sums
-from .grid import Grid, Rays
+from .grid import Grid
+from .samples import Rays
 from .sweep import sweep
 
 

@@ -19,9 +19,10 @@ from ..geometry.volume import WATER, Volume, attenuation
 from .beam import cast
 from .binning import binned_sums, fastest
 from .folds import folded_sums
-from .grid import Chunk, Grid, Rays, bordered, sample
+from .grid import Grid, bordered
 from .prepared import Prepared
 from .render import checked_view
+from .samples import Chunk, Rays, sample
 
 #: Air ends and soft tissue starts at the first of these HU; bone starts at the second.
 TISSUE_EDGES = (-500.0, 200.0)
@@ -136,7 +137,7 @@ def _grid(volume: Volume | Prepared) -> Grid:
 def _tails(
     grid: Grid, rays: Rays, above: Callable[..., Array], *limits: Float[Array, "bins 1"]
 ) -> Float[Array, "rays bins"]:
-    """The sums along each ray of `above(*limits, values, shares)`, in slices."""
+    """A path's tails, its length above each edge: the sums of `above(*limits, values, shares)`."""
 
     def on_cpu(grid: Grid, rays: Rays, *limits: Array) -> Array:
         def terms(chunk: Chunk) -> list[tuple[Array, Array]]:

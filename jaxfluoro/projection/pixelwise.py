@@ -57,9 +57,11 @@ def _pixelwise_jvp(primals: Any, tangents: Any, *, function: Any) -> tuple[Array
     (data, matrix, pixels), (data_change, change, _) = primals, tangents
 
     def with_slopes(data: Any, matrix: Any, pixels: Any) -> tuple[Array, Array]:
-        value, pull = jax.vjp(lambda parts: function(data, parts), at_pixels(matrix, pixels))
+        value, backward = jax.vjp(lambda parts: function(data, parts), at_pixels(matrix, pixels))
         # A stack, but written as a select, which XLA vectorizes.
-        each = [jnp.broadcast_to(s, (len(matrix), s.size)) for s in pull(jnp.ones_like(value))[0]]
+        each = [
+            jnp.broadcast_to(s, (len(matrix), s.size)) for s in backward(jnp.ones_like(value))[0]
+        ]
         return value, jax.lax.select_n(jax.lax.broadcasted_iota(jnp.int32, each[0].shape, 0), *each)
 
     value, tangent = None, 0

@@ -19,7 +19,7 @@ from .grid import Grid, bordered, bordered_shape, reach_of, unbordered
 from .pyramid import COARSEST, Outline, VolumePyramid, buffer_length
 from .solids import band_of, depths_of
 
-# The tables of a pyramid have this many rows. The coarsest level fills those that are left.
+# The tables of a pyramid have this many rows. Spare rows repeat the coarsest one.
 _MOST_LEVELS = 16
 
 
@@ -31,10 +31,10 @@ class Prepared(eqx.Module):
         voxels: Each pyramid level with its border, flat, finest first, and then zeros up to one of
             a few lengths, so that patients share compiled programs.
         grid_frames: `world_from_voxel` of each pyramid level, border included.
-        corners: The corners, in mm, of the box of voxels that holds all but air.
+        corners: The corners of the box that holds all but air, in the volume's frame (mm).
         labels: The volume's label map.
         shapes: The shape of each pyramid level.
-        overview: The coarsest level, filled up with air to a cube.
+        overview: The coarsest pyramid level, filled up with air to a cube.
         depths: For a mesh, the depth below its surface, laid out like `voxels`.
     """
 
@@ -48,13 +48,13 @@ class Prepared(eqx.Module):
 
     @property
     def grid(self) -> Grid:
-        """The finest level."""
+        """The finest pyramid level."""
         shape = bordered_shape(self.shapes[0])
         return Grid(self.voxels, shape, self.grid_frames[0], max(self.shapes[0]), reach_of(shape))
 
     @property
     def volume(self) -> Volume:
-        """The attenuation as a plain volume."""
+        """The attenuation as a `Volume`."""
         values, frame = unbordered(self.voxels, self.grid_frames[0], self.shapes[0])
         if self.depths is None:
             return Volume(values, frame, "attenuation", self.labels)
@@ -90,11 +90,11 @@ class Prepared(eqx.Module):
         return self.outline.voxel_sizes[: len(self.shapes)]
 
     def grid_for(self, pixel_size: Float[Array, ""]) -> Grid:
-        """The coarsest level that pixels of this size (mm) hardly resolve."""
+        """The coarsest pyramid level that pixels of this size (mm) hardly resolve."""
         return self.pyramid.grid_for(pixel_size)
 
     def coarsest(self) -> tuple[Float[Array, " n"], Float[Array, "n 3"]]:
-        """The attenuation and the place in mm of each voxel of the coarsest level."""
+        """The attenuation of each voxel of `overview`, and its place in the volume's frame (mm)."""
         return self.overview.ravel(), self.outline.masses()[1]
 
     def __repr__(self) -> str:
@@ -107,7 +107,8 @@ class Prepared(eqx.Module):
 def prepare(volume: Volume | Prepared, labels: LabelChoice | None = None) -> Prepared:
     """Convert a volume to attenuation, lay it out for the marcher and build its pyramid.
 
-    Do this once per patient. With `labels`, all other voxels become air.
+    Do this once per patient. With `labels`, one or more values of the volume's label map, all
+    other voxels become air.
     """
     if isinstance(volume, Prepared):
         if labels is None:

@@ -37,7 +37,7 @@ class Outline(NamedTuple):
         return jnp.cbrt(jnp.abs(dot(jnp.cross(axes[:, 0], axes[:, 1]), axes[:, 2])))
 
     def masses(self) -> tuple[Float[Array, " n"], Float[Array, "n 3"]]:
-        """The size of the attenuation in each voxel of the coarsest level, and its place in mm."""
+        """The absolute attenuation in each voxel of `overview`, and its place in the volume."""
         indices = 1 + np.indices(self.overview.shape, np.float32).reshape(3, -1).T
         return jnp.abs(self.overview).ravel(), transform(self.grid_frames[-1], jnp.asarray(indices))
 
@@ -54,14 +54,14 @@ class VolumePyramid(NamedTuple):
     depths: Float[Array, "*batch size"] | None = None
 
     def grid_for(self, pixel_size: Float[Array, ""]) -> Grid:
-        """The coarsest level that pixels of this size (mm) hardly resolve."""
+        """The coarsest pyramid level that pixels of this size (mm) hardly resolve."""
         is_fine_enough = _FINEST_PIXEL * self.outline.voxel_sizes[1:] <= pixel_size
         level = is_fine_enough.sum(dtype=jnp.uint32)
         layout, frame = self.layout[level], self.outline.grid_frames[level]
         return Grid(self.voxels, layout[:3], frame, None, self.voxels.size // _ROOM, layout[3])
 
     def solid_for(self, pixel_size: Float[Array, ""]) -> Solid | None:
-        """The same level of a mesh's depths."""
+        """The same pyramid level of a mesh's depths."""
         if self.depths is None:
             return None
         grid = self.grid_for(pixel_size)._replace(voxels=self.depths, takes_peak=True)

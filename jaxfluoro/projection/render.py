@@ -28,13 +28,16 @@ def render(
 ) -> Float[Array, "rows columns"]:
     """The DRR: the integral of attenuation along each pixel's ray. Dense is bright, and air is 0.
 
-    It works under jit and vmap, and is differentiable in the pose, the camera and the volume.
+    It works under jit and vmap, and is differentiable in the pose, the camera and the volume. The
+    derivative is exact. Since voxels are interpolated linearly, it ripples as rays cross them, and
+    a finite difference over a tenth of a voxel or more gives the mean of that ripple.
 
     Args:
         volume: In either unit, prepared, or as slabs. HU become attenuation first.
         camera: The view.
         pose: Where the volume sits in the camera's world. By default, where its own affine puts it.
-        labels: Render only the voxels with this label, or with one of these.
+        labels: Render only the voxels that have this value in the volume's label map, or one of
+            these values.
     """
     if labels is not None:
         volume = volume_of(volume).select(labels)

@@ -19,10 +19,11 @@ from ..geometry.linalg import apply, length, matmul, unit
 from ..geometry.pose import Pose
 from ..geometry.volume import Volume
 from .beam import cast, mm_per_depth, ray_matrix
-from .grid import Grid, Rays, reach_of
+from .grid import Grid, reach_of
 from .march import march
 from .pixelwise import Vectors, at_pixels, pixels_of, pixelwise
 from .prepared import Prepared, prepare
+from .samples import Rays
 
 # Slabs stand in for the volume while rays turn by less than this within it.
 _DEGREES = 2.0

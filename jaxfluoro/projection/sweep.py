@@ -1,6 +1,6 @@
 """The marcher's inner loop, shaped for each kind of device.
 
-On a GPU each iteration of a loop is a kernel launch, so all slices go into one fused reduction.
+On a GPU each iteration of a loop is a kernel launch, so many slices go into one fused reduction.
 Elsewhere, the rays are taken in tiles.
 """
 
@@ -16,16 +16,8 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float
 
 from ..derivatives import not_differentiable
-from .grid import (
-    Chunk,
-    Grid,
-    Rays,
-    chunk_at,
-    chunk_of,
-    first_slice,
-    sample,
-    split_ends,
-)
+from .grid import Grid
+from .samples import Chunk, Rays, chunk_at, chunk_of, first_slice, sample, split_ends
 from .tiles import Sums, Walk, over_tiles
 
 # The slices in a segment of a ray. LLVM vectorizes across rays only if it can unroll these, and a
@@ -77,7 +69,7 @@ def _joined(grid: Grid, some: Sequence[Array], more: Sequence[Array]) -> Sums:
 
 
 def _reduce(grid: Grid, terms: Sums, *counted: Array) -> Sums:
-    """The terms joined over their slices, and then the plain sums of `counted`."""
+    """The terms joined over their slices, and then the ordinary sums of `counted`."""
 
     def join(some: Sequence[Array], more: Sequence[Array]) -> Sums:
         count = len(terms)

@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int32, UInt32
 
-from .grid import Chunk, Grid, Rays, corner_index, first_slice, share
+from .grid import Grid
+from .samples import Chunk, Rays, corner_index, first_slice, share
 
 type Sums = list[Float[Array, "..."]]
 
@@ -25,8 +26,8 @@ _SEGMENTS = 32768
 _WIDTH = 256
 # Rays are grouped in blocks of this many. A block with several axes is visited once for each.
 _BLOCK = 8
-# An image is cut into this many tiles, unless they would have fewer rays than the second number.
-_TILES, _SMALLEST = 8, 2048
+# An image is cut into this many tiles, as far as each then has a number of rays in this range.
+_TILES, _SMALLEST, _LARGEST = 8, 2048, 8192
 # Segments leave a ray at least this many iterations, since its last one is partly wasted.
 _ITERATIONS = 8
 # A tile's rays all keep to the same slice, unless that takes this much longer than its longest ray.
@@ -101,10 +102,12 @@ def _tile_shape(rays: int, is_shared: bool, depth: int | None, walk: Walk) -> tu
 
     Small tiles waste little where one axis's rays end, and segments keep the kernels large.
     """
-    tiles = max(round(rays / _SEGMENTS), 1 if is_shared else min(_TILES, rays // _SMALLEST), 1)
+    tiles = max(round(rays / _LARGEST), min(_TILES, rays // _SMALLEST), 1)
+    tiles = max(round(rays / _SEGMENTS), 1) if is_shared else tiles
     size = -(-rays // (tiles * walk.width)) * walk.width
-    # A pyramid level, whose shape is unknown here, is about as fine as the image.
-    most = min(_SEGMENTS // size, (depth or math.isqrt(rays)) // (_ITERATIONS * walk.slices))
+    # A pyramid level, whose shape is unknown here, is about as fine as its image.
+    depth = depth or math.isqrt(min(rays, _LARGEST))
+    most = min(_SEGMENTS // size, depth // (_ITERATIONS * walk.slices))
     return size, walk.segments or 2 ** int(math.log2(max(1, most)))
 
 
@@ -150,11 +153,11 @@ def _tile(grid: Grid, rays: Rays, is_in: Bool[Array, " rays"], segments: int, wa
     # one ray at a time.
     def iterate(state: Any) -> Any:
         done, index, sums = state
-        sums, taken = walk.add(sums, chunk_after(done)._replace(index=index))
+        sums, taken = walk.add(sums, chunk_after(done)._replace(place=index))
         done += taken * segments
-        return done, chunk_after(done).index, sums
+        return done, chunk_after(done).place, sums
 
     zero = jnp.zeros_like(span + grid.voxels[0])
     sums = walk.start(jnp.broadcast_to(zero, (groups, segments, start.shape[-1])))
-    state = zero, chunk_after(zero).index, sums
+    state = zero, chunk_after(zero).place, sums
     return walk.finish(jax.lax.while_loop(lambda state: state[0] <= span, iterate, state)[2])

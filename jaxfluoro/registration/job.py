@@ -1,4 +1,4 @@
-"""The arguments that `register` and `track` share, checked."""
+"""Checking the arguments that `register` and `track` share, and collecting them in a `Job`."""
 
 import operator
 from collections.abc import Sequence
@@ -37,17 +37,17 @@ _ONLY_BY = (
 
 
 class Job(NamedTuple):
-    """All that stays the same from one X-ray to the next.
+    """The settings of a registration that stay the same from one X-ray to the next.
 
     Attributes:
-        volume: What is registered.
-        region: Which part of it.
-        objective: What is minimized.
-        solver: How.
-        resolution: The most pixels along a side, or None to follow the data.
-        whole: The whole volume, if labels or a radius choose a part of it.
-        clicks: The landmarks' term, if there are any.
-        joints: What holds the volume to its neighbors, if it is one of several bodies.
+        volume: The volume that is registered, at each pyramid level.
+        region: The part of it that is compared with the X-rays.
+        objective: The loss that is minimized.
+        solver: The method that minimizes it.
+        resolution: The most pixels along a side, or None to choose that from the data.
+        whole: The whole volume, if labels or a radius choose only a part of it.
+        clicks: The landmarks' term of the loss, if there are landmarks.
+        joints: The term that ties the volume to its neighbors, if it is one of several bodies.
     """
 
     volume: VolumePyramid
@@ -60,11 +60,14 @@ class Job(NamedTuple):
     joints: JointsTerm | None = None
 
     def canvas_for(self, xrays: Sequence[Xray]) -> int:
-        """The side of the canvas on which the pyramid ends, unless the data hold finer detail."""
+        """The side in pixels of the square canvas that holds the finest standard pyramid level.
+
+        `result_of` adds a finer pyramid level if the data resolve it, or `resolution` asks for it.
+        """
         return canvas_for(xrays, min(self.resolution or STANDARD, STANDARD))
 
     def scene(self, xrays: Sequence[Xray], values: Values, canvas: int) -> Scene:
-        """The X-rays about the region at these values."""
+        """The X-rays' windows on the region, when the unknowns have these values."""
         scene = scene_at(self.volume.outline, xrays, self.region, values, canvas)
         return scene._replace(clicks=self.clicks, joints=self.joints)
 
@@ -78,7 +81,7 @@ def checked_job(
     labels: LabelChoice | None = None,
     resolution: int | None = None,
 ) -> Job:
-    """The job for `register`'s arguments of these names."""
+    """Check `register`'s arguments of the same names. `target` is a point in the volume's frame."""
     solver = checked_method(objective, solver, resolution)
     target, radius = checked_region(target, radius)
     ready = prepare(volume, labels)
@@ -102,7 +105,7 @@ def checked_method(
 
 
 def is_default(objective: AbstractObjective) -> bool:
-    """Whether this is the objective that a solution is assessed by."""
+    """Whether this is the default objective, by which every solution is assessed."""
     return not is_traced(objective) and bool(eqx.tree_equal(objective, DEFAULT_OBJECTIVE))
 
 
@@ -140,7 +143,7 @@ def checked_xrays(
 
 
 def with_fixed_cameras(xrays: Sequence[Xray]) -> list[Xray]:
-    """The X-rays, but a derivative by their cameras is refused."""
+    """The same X-rays, except that a derivative with respect to their cameras raises an error."""
     return with_cameras(xrays, not_differentiable(cameras_of(xrays), _ONLY_BY))
 
 
@@ -159,7 +162,10 @@ def with_cameras(xrays: Sequence[Xray], cameras: Sequence[Camera]) -> list[Xray]
 def checked_region(
     target: Numbers | None, radius: Numbers | None
 ) -> tuple[Float[Array, "3"] | None, Float[Array, ""] | None]:
-    """`register`'s target and radius as arrays, so that new values need no new program."""
+    """Check `register`'s target, which is a point in the volume's frame, and its radius.
+
+    They are returned as arrays, so that new values do not cause a new compilation.
+    """
     target = None if target is None else checked("target", target, (3,))
     if radius is None:
         return target, None

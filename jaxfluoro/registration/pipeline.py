@@ -1,4 +1,8 @@
-"""From an attempt to a `Result`: the finest detail, the derivative and the history."""
+"""Turning an attempt into a `Result`.
+
+This adds a last pyramid level if the data hold finer detail, gives the pose its derivative, and
+records the history of the solver's steps.
+"""
 
 from collections.abc import Sequence
 
@@ -24,7 +28,8 @@ from .result import History, Result
 from .rough import corrected
 from .solve import Solution, Trace
 
-# By default, data that hold this many times the standard canvas's detail get a level that fine.
+# If both the X-rays and the voxels resolve this many times the standard canvas's pixels, one more
+# pyramid level of that size is solved by default.
 _FINER = 2
 _ONLY_THE_POSE = (
     "of a registration's result, only the pose and the cameras have a derivative; wrap the score, "
@@ -33,7 +38,7 @@ _ONLY_THE_POSE = (
 
 
 def result_of(job: Job, xrays: Sequence[Xray], kept: Attempt) -> Result:
-    """The result of an attempt on these X-rays."""
+    """Finish an attempt on these X-rays, and return it as a `Result`."""
     scene, found, verdict = kept.scene, kept.found, kept.verdict
     xrays = xrays if scene.leeway is not None else with_cameras(xrays, kept.cameras)
     start, standard = found.values, scene.views.image.shape[-1]
@@ -59,7 +64,7 @@ def result_of(job: Job, xrays: Sequence[Xray], kept: Attempt) -> Result:
 def assembled(
     pose: Pose, cameras: Sequence[Camera], scene: Scene, found: Solution, verdict: Assessment
 ) -> Result:
-    """The result of a solution that has been assessed."""
+    """Collect a solution and its assessment in a `Result`."""
     history, alternatives = _ending_at(constant(pose), scene, found.trace, verdict.alternatives)
     rest = jax.tree.map(
         jnp.asarray,
@@ -105,7 +110,10 @@ def _solve_finer(
 def _differentiable(
     job: Job, xrays: Sequence[Xray], start: Values, canvas: int, values: Values
 ) -> Values:
-    """The values, as a function of the objective and of the X-rays' windows about `start`."""
+    """The same values, with their derivatives with respect to the objective and the X-rays.
+
+    The X-rays enter through their windows about `start`, as they did in the solve.
+    """
     if not is_traced((xrays, job.objective)):
         return values
     scene = job.scene(xrays, start, canvas)
@@ -116,7 +124,7 @@ def _differentiable(
 def _ending_at(
     pose: Pose, scene: Scene, trace: Trace, alternatives: Float[ArrayLike, "n 4 4"]
 ) -> tuple[History, Float[Array, "n 4 4"]]:
-    """The history, filled up with the pose, and the alternatives with the pose first."""
+    """The history, padded at its end with the final pose, and the alternatives with it first."""
     is_step = trace.length > np.arange(len(trace.losses), dtype=np.int32)
     steps = jax.vmap(scene.pose_of)(trace.values)
     poses = Pose(jnp.where(is_step[:, None, None], steps.matrix, pose.matrix))

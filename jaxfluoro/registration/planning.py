@@ -1,4 +1,4 @@
-"""Points of a registered volume in the X-rays, with their error."""
+"""Where points of a registered volume appear in the X-rays, and how uncertain that is."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,11 +17,11 @@ RADIUS_95 = 2.448
 
 
 class Projection(NamedTuple):
-    """Points in each view. One that lies behind a view's source is NaN there.
+    """Points projected into each view. A point behind a view's source is NaN in that view.
 
     Attributes:
-        pixels: Their (column, row).
-        covariances: Of `pixels`, in square pixels.
+        pixels: The (column, row) of each point.
+        covariances: The covariance of each point's (column, row), in square pixels.
     """
 
     pixels: Float[Array, "*points 2"]
@@ -46,7 +46,11 @@ def project_points(
     cameras: Sequence[Camera],
     covariances: Float[Array, "views 6 6"] | None,
 ) -> Projection:
-    """Project points of the cameras' world, and each view's covariance of a twist at `center`."""
+    """Project points into each view, and propagate the pose's uncertainty to their pixels.
+
+    `points` and `center` are in the cameras' world. `covariances` has, for each view, the
+    covariance of the pose's twist about `center`.
+    """
     if not cameras or covariances is None:
         raise ValueError(
             "this result has no cameras, since an earlier release saved it. Register again, or "

@@ -1,4 +1,4 @@
-"""Proposing starts: from a range of poses, or from landmarks, to the best one and its rivals."""
+"""Proposing where the solver starts, by narrowing a range of poses down to a few candidates."""
 
 from .hypotheses import Search
 from .proposal import Proposal, propose

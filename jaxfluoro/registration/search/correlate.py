@@ -1,8 +1,11 @@
-"""Trying every shift at once: starting poses from the correlation of one X-ray with DRRs.
+"""Starting poses for a volume that fills the X-ray, by trying every in-plane shift at once.
 
-For each direction of the beam through the volume, a DRR twice as wide as the X-ray is correlated
-with the X-ray at several rolls and magnifications. All this happens in the beam's frame, whose
-origin is the source and whose z runs through the middle of the X-ray's window.
+The X-ray at one roll and magnification is a *template*. For each direction of the beam through the
+volume, all templates are cross-correlated with a DRR twice as wide. One such DRR covers shifts of
+half the X-ray's width each way, so a longer range takes several, which are called *tiles*.
+
+All this happens in the beam's frame, whose origin is the source and whose z axis runs through the
+middle of the X-ray's window.
 """
 
 import math
@@ -34,13 +37,15 @@ SIDE = 40
 # The sigmas of the local mean and variance. Fine detail tells one vertebra from the next, and a
 # small window keeps an instrument from drowning what lies beside it.
 _DETAIL, _WINDOW = 1.25, 1.2
-# A feature that the edge of the scan explains wholly keeps 1 / sqrt(1 + this) of its strength.
+# A feature that is wholly due to the edge of the scan keeps 1 / sqrt(1 + this) of its strength.
 _CUT = 30.0
 # The sigma, in pixels, over which a feature must run straight to count as a line.
 _STRAIGHT = 2.5
 _Z = np.array([0, 0, 1], np.float32)
 # The shifts, in pixels, at which a template lies wholly inside the DRR.
 _SHIFTS = np.indices((SIDE, SIDE), np.float32).reshape(2, -1).T - SIDE // 2
+# The corners of the range that staggered directions move their tiles to, in turn.
+_CORNERS = np.array([(1, 1), (-1, -1), (1, -1), (-1, 1)], np.float32)
 
 
 class Placement(NamedTuple):
@@ -48,9 +53,10 @@ class Placement(NamedTuple):
 
     Attributes:
         turns: Rotations from the volume's axes to the beam's, one for each direction.
-        anchor: The point of the volume that starts at the beam's anchor.
-        extent: Offsets from it. The beam is tried anywhere among them,
-        reach: and up to this many mm beyond.
+        anchor: The point, in the volume's frame, that lies at the beam's anchor with no shift.
+        extent: The corners of a box, as offsets from `anchor` in the volume's frame. The central
+            ray is tried anywhere in the ellipsoid that fits into that box.
+        reach: How many mm beyond the ellipsoid it is tried as well.
     """
 
     turns: Float[Array, "directions 3 3"]
@@ -60,9 +66,9 @@ class Placement(NamedTuple):
 
 
 class Templates(NamedTuple):
-    """The X-ray at each roll and depth: the rotations, and their `template_spectra` in chunks."""
+    """The X-ray at each roll and depth: the rolls as matrices, and chunks of `template_spectra`."""
 
-    spins: Float[Array, "templates 3 3"]
+    rotations: Float[Array, "templates 3 3"]
     spectra: Float[Array, "chunks waves wide chunk"]
 
 
@@ -78,7 +84,7 @@ def correlate(
 
     The loss is the negative correlation, and infinite where a hypothesis has not been tried.
     """
-    spins, spectra = templates
+    rotations, spectra = templates
     depths, chunks = jnp.asarray(hypotheses.rolls_and_depths)[:, 1], _chunks(hypotheses)
     pixel = frame.width / SIDE
     intrinsics = np.array([[0, 0, SIDE - 0.5, 0], [0, 0, SIDE - 0.5, 0], [0, 0, 1, 0]], np.float32)
@@ -89,8 +95,13 @@ def correlate(
     def add_direction(direction: Any, best: Scored) -> Scored:
         turn = placement.turns[direction]
         extent = apply(turn, placement.extent)[:, :2]
-        low, high = extent.min(0) - placement.reach, extent.max(0) + placement.reach
-        tiles = jnp.nan_to_num(jnp.ceil((high - low) / frame.width)).clip(1, 32).astype(jnp.int32)
+        middle, half = extent.mean(0), extent.std(0) + placement.reach
+        low, high = middle - half, middle + half
+        # The range is generous, so its outermost part is not worth another row of tiles. It is left
+        # to the staggered directions, which each move their tiles into one of its corners.
+        tiles = jnp.nan_to_num(jnp.round(2 * half / frame.width)).clip(1, 32).astype(jnp.int32)
+        margin = jnp.maximum(half - tiles * frame.width / 2, 0)
+        middle += hypotheses.is_staggered * margin * jnp.asarray(_CORNERS)[direction % 4]
 
         def placed(offset: Float[Array, "2"]) -> Float[Array, "4 4"]:
             return affine(turn, jnp.append(-offset, frame.distance) - apply(turn, placement.anchor))
@@ -98,7 +109,7 @@ def correlate(
         # For each template, `found` holds the correlation, the shift and the DRR's offset.
         def add_tile(number: Any, found: Float[Array, "chunks chunk 5"]) -> Array:
             place = jnp.stack(jnp.divmod(number, tiles[1])).astype(jnp.int32) - (tiles - 1) / 2
-            offset = ((low + high) / 2 + place * frame.width).astype(jnp.float32)
+            offset = (middle + place * frame.width).astype(jnp.float32)
             reached = offset + _SHIFTS * pixel
             is_allowed = ((reached >= low - pixel) & (reached <= high + pixel)).all(1)
             beam = cast(grid, camera, placed(offset), whole_slices=True)
@@ -117,16 +128,16 @@ def correlate(
         found = jax.lax.fori_loop(jnp.int32(0), tiles[0] * tiles[1], add_tile, nothing)
         found = found.reshape(-1, 5)
 
-        def pose_of(found: Float[Array, "5"], spin: Float[Array, "3 3"], depth: Any) -> Array:
-            # A shift of the image is a turn about the source.
+        def pose_of(found: Float[Array, "5"], roll: Float[Array, "3 3"], depth: Any) -> Array:
+            # Shifting the image is the same as rotating the volume about the source.
             tilt = turn_towards(unit(jnp.append(found[1:3], frame.distance))).T
             world = affine(
-                matmul(frame.axes, matmul(spin, tilt)), frame.source + depth * frame.axes[:, 2]
+                matmul(frame.axes, matmul(roll, tilt)), frame.source + depth * frame.axes[:, 2]
             )
             return matmul(world, placed(found[3:]))
 
         is_tried = np.arange(len(found)) < hypotheses.template_count
-        matrices = jax.vmap(pose_of)(found, spins, depths)
+        matrices = jax.vmap(pose_of)(found, rotations, depths)
         new = Scored(Pose(matrices), jnp.where(is_tried, -found[:, 0], jnp.inf))
         return jax.tree.map(lambda whole, row: whole.at[direction].set(row), best, new)
 
@@ -138,15 +149,15 @@ def correlate(
 def templates_of(view: View, frame: BeamFrame, hypotheses: Hypotheses) -> Templates:
     """The templates of one window. Chunks that the hypotheses do not use are left as zeros."""
     rolls, depths = jnp.asarray(hypotheses.rolls_and_depths).T
-    spins = jax.vmap(matrix_from_vector)(rolls[:, None] * _Z)
+    rotations = jax.vmap(matrix_from_vector)(rolls[:, None] * _Z)
     scales = frame.distance / (frame.distance + depths)
-    pairs = spins.reshape(-1, CHUNK, 3, 3), scales.reshape(-1, CHUNK)
+    pairs = rotations.reshape(-1, CHUNK, 3, 3), scales.reshape(-1, CHUNK)
 
     def add(chunk: Any, spectra: Array) -> Array:
         return spectra.at[chunk].set(template_spectra(_resampled(view, frame, *take(pairs, chunk))))
 
     nothing = jnp.zeros((len(pairs[1]), SIDE + 1, 2 * SIDE, CHUNK), jnp.float32)
-    return Templates(spins, jax.lax.fori_loop(jnp.int32(0), _chunks(hypotheses), add, nothing))
+    return Templates(rotations, jax.lax.fori_loop(jnp.int32(0), _chunks(hypotheses), add, nothing))
 
 
 def _chunks(hypotheses: Hypotheses) -> Integer[Array, ""]:
@@ -154,26 +165,30 @@ def _chunks(hypotheses: Hypotheses) -> Integer[Array, ""]:
 
 
 def _resampled(
-    view: View, frame: BeamFrame, spins: Float[Array, "n 3 3"], scales: Float[Array, " n"]
+    view: View, frame: BeamFrame, rotations: Float[Array, "n 3 3"], scales: Float[Array, " n"]
 ) -> Float[Array, "n side side"]:
     """The X-ray's features on square pixels in the beam's frame, rolled and scaled."""
     down, across = np.indices((SIDE, SIDE), np.float32) - (SIDE - 1) / 2
     plane = jnp.stack([across, down, 0 * down], axis=-1) * frame.width / SIDE
     world = (
         frame.anchor
-        + jax.vmap(apply, (0, None))(matmul(frame.axes, spins), plane) * scales[:, None, None, None]
+        + jax.vmap(apply, (0, None))(matmul(frame.axes, rotations), plane)
+        * scales[:, None, None, None]
     )
     images, inside = sampled(view, world, 0.4 * math.sqrt(view.image.size) / SIDE)
     # Dividing by the root of the area makes chance peaks equally high for every template.
     area = inside.sum((1, 2), keepdims=True) + 1
     found = jax.vmap(features)(images, inside)
-    return found * jax.vmap(curved_share)(found) / jnp.sqrt(area) / SIDE
+    return found * jax.vmap(curvedness)(found) / jnp.sqrt(area) / SIDE
 
 
 def sampled(
     view: View, points: Float[Array, "*n 3"], sigma: float | Float[Array, ""]
 ) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
-    """A view's image, blurred by `sigma` pixels, where it shows these points; and their weights."""
+    """Sample a view's image, blurred by `sigma` pixels, at points of the cameras' world.
+
+    Returns the samples, and weights that are 1 for the points in the unmasked field and else 0.
+    """
     pixels, layers = view.camera.project(points), jnp.stack([view.image * view.weight, view.weight])
     image, weight = jax.vmap(
         lambda layer: jax.scipy.ndimage.map_coordinates(layer, [pixels[..., 1], pixels[..., 0]], 1)
@@ -182,20 +197,24 @@ def sampled(
 
 
 def turn_towards(ray: Float[Array, "3"]) -> Float[Array, "3 3"]:
-    """The least rotation that takes z to a unit vector near it."""
+    """The smallest rotation that takes z to a unit vector near it."""
     return matrix_from_vector(jnp.cross(_Z, ray) * (1 + length(ray[:2]) ** 2 / 6))
 
 
 def features(
     image: Float[Array, "r c"], weight: Float[Array, "r c"], power: float = 0.5
 ) -> Float[Array, "r c"]:
-    """Detail over a power of its local variance. By default, that variance becomes one."""
+    """The image's fine detail, divided by a power of its local variance.
+
+    With the default power, the result has unit variance everywhere, so faint anatomy counts as much
+    as dense bone. A smaller power lets strong edges count more.
+    """
     detail = high_pass(image / jnp.maximum(jnp.abs(image).max(), 1e-30), weight, _DETAIL)
     return detail * local_variance(detail, _WINDOW) ** -power
 
 
-def curved_share(found: Float[Array, "r c"]) -> Float[Array, "r c"]:
-    """Near 0 where features run straight, by their structure tensor, and near 1 elsewhere.
+def curvedness(found: Float[Array, "r c"]) -> Float[Array, "r c"]:
+    """A weight, from the structure tensor, that is near 0 on straight lines and near 1 elsewhere.
 
     The skin, the table and rods are long lines, which would match at any place along them.
     """
@@ -207,7 +226,8 @@ def curved_share(found: Float[Array, "r c"]) -> Float[Array, "r c"]:
 def _drr_features(beam: Beam, pixel: Float[Array, ""]) -> Float[Array, "r c"]:
     """The features of a DRR, without the edges where the scan ends inside the patient.
 
-    Those are the edges that follow the length of the rays within the grid.
+    The X-ray has no such edges. They are recognized by also appearing in the image of the rays'
+    chords, which are their lengths within the grid.
     """
     rays, everywhere = beam.rays(), jnp.ones(beam.camera.shape, jnp.float32)
     chords = beam.image(jnp.maximum(rays.high - rays.low, 0) * beam.mm_per_slice) / pixel

@@ -1,6 +1,7 @@
-"""Searching with rough cameras. The views cannot share a pose, so each is searched alone.
+"""Searching when the cameras are only roughly known.
 
-The first view that is found beyond doubt leads, and the others are searched about its pose.
+No single pose then fits all the views, so each is searched alone. The first view in which the match
+is beyond doubt becomes the reference, and the others are searched in a small range about its pose.
 """
 
 import dataclasses
@@ -29,7 +30,7 @@ _ONE_VIEW = (3, 15)
 
 
 def widened(search: Search, limits: Float[np.ndarray, "views 3"]) -> Search:
-    """The range that also allows for any one of the cameras being off."""
+    """The search's range, widened by the most that any one of the cameras may be off."""
     degrees, mm, focal = limits.max(0)
     mm = np.hypot(mm, focal * USUAL_DISTANCE)
     return Search(min(search.degrees + degrees, 180), min(search.mm + mm, 1000))
@@ -46,32 +47,33 @@ def find_in_each(
     is_brief: Bool[ArrayLike, ""],
     is_near: Bool[ArrayLike, ""],
 ) -> tuple[Candidates, Pose]:
-    """The leading view's candidates, and each view's best pose, stacked.
+    """The candidates of the reference view, and each view's best pose, stacked.
 
     `between` is the range of one view's pose about another's, from `range_between`. `find` explains
     the flags.
     """
     count, traced = len(xrays), is_traced((volume, xrays, start))
 
-    def lead(index: Any, _: Any) -> tuple[Candidates, Any]:
-        return find(
-            volume, [_chosen(xrays, index)], region, start, search, is_brief, is_near
-        ), index
+    def search_view(index: Any, _: Any) -> tuple[Candidates, Any]:
+        view = [_chosen(xrays, index)]
+        return find(volume, view, region, start, search, is_brief, is_near), index
 
     def better(index: Any, kept: Any, new: Any) -> tuple[Any, Any]:
         kept = choose(new[0].confidence > kept[0].confidence, lambda: new, lambda: kept)
         return kept, (kept[0].confidence < BEYOND_DOUBT) & (index + 1 < count)
 
-    candidates, leader = retry(lead, better, traced=traced)
+    candidates, reference = retry(search_view, better, traced=traced)
     best = best_of(candidates)
 
-    def follow(state: Any) -> tuple[Any, None, Any]:
+    def search_other(state: Any) -> tuple[Any, None, Any]:
         number, poses = state
-        index = (leader + number) % count
+        index = (reference + number) % count
         found = find(volume, [_chosen(xrays, index)], region, best, between, is_brief, np.True_)
         return (number + 1, _put(poses, index, best_of(found))), None, number + 1 < count
 
-    return candidates, repeat(follow, (np.int32(1), stacked(best, count)), traced=traced)[0][1]
+    return candidates, repeat(search_other, (np.int32(1), stacked(best, count)), traced=traced)[0][
+        1
+    ]
 
 
 def range_between(limits: Float[np.ndarray, "views 3"]) -> Search:

@@ -1,6 +1,7 @@
-"""What a search tries: directions of the beam through the volume, rolls about it, and depths.
+"""A search's hypotheses: directions of the beam through the volume, rolls about it, and depths.
 
-The tables have one length whatever the range, so that all ranges share a compiled program.
+The tables have the same length for every range, with a count of the rows that are used. So all
+ranges share one compiled program.
 """
 
 import math
@@ -8,19 +9,20 @@ from typing import NamedTuple, final
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import ArrayLike, Float, Integer
+from jaxtyping import ArrayLike, Bool, Float, Integer
 
 #: The source's usual distance from the patient, in mm.
 USUAL_DISTANCE = 750.0
-#: Pairs of a roll and a depth are tried this many at a time.
-CHUNK = 27
+#: Pairs of a roll and a depth are tried this many at a time, which suits a CPU's vector width. It
+#: is also the most rolls, so those of a full circle lie a little further apart than `_SPACING`.
+CHUNK = 32
 # Degrees between the directions, and between the rolls, that are tried.
 _SPACING = 10.0
 # The directions on a whole sphere, and the depths in the widest range.
 _MOST_DIRECTIONS, _MOST_DEPTHS = math.ceil(4 * math.pi / math.radians(_SPACING) ** 2), 7
-_MOST_TEMPLATES = CHUNK * math.ceil(360 / _SPACING * _MOST_DEPTHS / CHUNK)
-# With no start: the mm about the usual distance that are tried, and the most degrees that the beam
-# leans towards the head or the feet of a whole CT.
+_MOST_TEMPLATES = CHUNK * _MOST_DEPTHS
+# With no start, these mm are added to the usual distance, and the beam leans by at most this many
+# degrees towards the head or the feet of a whole CT.
 _USUAL_OFFSETS, _LEAN = (-150.0, 0.0, 190.0), 50.0
 
 
@@ -38,22 +40,23 @@ class Search(eqx.Module):
             )
 
 
-#: A solve alone reaches this far.
+#: The capture range of the solver alone, with no search.
 NEAR = Search(5, 10)
 
 
 class Hypotheses(NamedTuple):
-    """Each of the first `direction_count` directions is tried with each of `template_count` pairs.
+    """Tables of what to try. Each direction is tried with each pair of a roll and a depth.
 
     Attributes:
-        directions: The polar angle and the azimuth in radians, about the start's beam or, with no
-            start, about the volume's z.
-        direction_count: How many are used.
-        upright_count: How many of those a whole CT needs, which stands near upright.
-        rolls_and_depths: Radians about the beam, and mm along it.
-        template_count: How many are used.
-        most_turn: The radians by which the volume may be off.
-        most_shift: The mm by which it may be off across the beam.
+        directions: The polar angle and the azimuth in radians. Their axis is the beam at the start
+            or, with no start, the volume's z axis.
+        direction_count: How many of the directions are used.
+        upright_count: How many are enough for a whole CT, whose beam stays near the axial plane.
+        rolls_and_depths: The rotation about the beam in radians, and the shift along it in mm.
+        template_count: How many of those pairs are used.
+        most_turn: The largest rotation, in radians, by which the start may be off.
+        most_shift: The largest shift across the beam, in mm, by which it may be off.
+        is_staggered: Whether these hypotheses fill the gaps that others left.
     """
 
     directions: Float[ArrayLike, "directions 2"]
@@ -63,10 +66,14 @@ class Hypotheses(NamedTuple):
     template_count: Integer[ArrayLike, ""]
     most_turn: Float[ArrayLike, ""]
     most_shift: Float[ArrayLike, ""]
+    is_staggered: Bool[ArrayLike, ""] = np.False_
 
 
 def about_start(search: Search, axes: int) -> Hypotheses:
-    """The range for so many axes at their limits at once. Three are rare, and cost far more."""
+    """The hypotheses for a start that is off by the search's limit on this many axes at once.
+
+    All three axes are rarely at their limits, and covering that takes far more hypotheses than two.
+    """
     turn = math.radians(min(180.0, math.sqrt(axes) * search.degrees + _SPACING / 4))
     shift = math.sqrt(axes) * search.mm
     depths = _evenly(min(shift, USUAL_DISTANCE / 2), USUAL_DISTANCE / _MOST_DEPTHS)
@@ -82,17 +89,18 @@ def everywhere() -> Hypotheses:
 
 
 def staggered(hypotheses: Hypotheses) -> Hypotheses:
-    """The same range, with the directions turned into the gaps between those."""
+    """The same range, with each direction moved into the gap between its neighbors."""
     polar, azimuth = np.asarray(hypotheses.directions).T
     along = np.radians(_SPACING) / 2 / np.maximum(np.sin(polar), 0.05)
     directions = np.stack([polar + np.radians(_SPACING) / 2, azimuth + along], 1)
-    return hypotheses._replace(directions=directions.astype(np.float32))
+    return hypotheses._replace(directions=directions.astype(np.float32), is_staggered=np.True_)
 
 
 def _tables(
     directions: Float[np.ndarray, "n 2"], depths: Float[np.ndarray, " m"], turn: float, shift: float
 ) -> Hypotheses:
-    pairs = np.stack(np.meshgrid(_evenly(turn, math.radians(_SPACING)), depths), -1).reshape(-1, 2)
+    rolls = _evenly(turn, max(math.radians(_SPACING), 2 * turn / CHUNK))
+    pairs = np.stack(np.meshgrid(rolls, depths), -1).reshape(-1, 2)
     return Hypotheses(
         np.resize(directions, (_MOST_DIRECTIONS, 2)).astype(np.float32),
         np.int32(len(directions)),
@@ -105,7 +113,7 @@ def _tables(
 
 
 def spiral(low: float, high: float) -> Float[np.ndarray, "n 2"]:
-    """Fibonacci points on the band of the unit sphere between two heights."""
+    """A Fibonacci spiral between two heights on the unit sphere, as (polar angle, azimuth)."""
     count = math.ceil(2 * math.pi * (high - low) / math.radians(_SPACING) ** 2)
     number = np.arange(count)
     heights = high - (high - low) * (number + 0.25) / count

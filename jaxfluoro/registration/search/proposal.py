@@ -1,4 +1,4 @@
-"""What a solve starts from: the user's pose, the landmarks' own, or what a search finds."""
+"""Choosing where the solver starts: at the user's pose, at the landmarks', or at a search's."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from ...geometry.resection import start_from
 from ...geometry.xray import Xray
 from ...projection.pyramid import VolumePyramid
 from ...stages import stage
-from ..candidates import Candidates, best_of, single_candidate
+from ..candidates import Candidates, best_of, more_confident, single_candidate
 from ..refine import Values
 from ..region import Region
 from ..rough import Placements, limits_of, refines
@@ -23,16 +23,16 @@ from ..solve import ALL_LEVELS, FROM_COARSE, ONLY_FINEST, Levels
 from .each_view import find_in_each, range_between, stacked, widened
 from .hypotheses import NEAR, Search
 from .rounds import find
-from .survey import has_small_core
 
-# Views whose cameras are within these degrees, mm and share of focal length are searched as one.
+# Cameras that are known to within these degrees, mm and fraction of the focal length are searched
+# as if they were exact.
 _NEARLY_EXACT = np.array([0.5, 2.0, 0.005], np.float32)
 # The mm that are searched about the landmarks' pose: less than halfway to the next vertebra.
 _ABOUT_CLICKS = 12.0
 
 
 class Proposal(NamedTuple):
-    """The values to start from, the pyramid levels that they need, and their rivals."""
+    """The values to start from, the pyramid levels still to solve at, and the other candidates."""
 
     values: Values
     levels: Levels
@@ -40,7 +40,7 @@ class Proposal(NamedTuple):
 
     @property
     def confidence(self) -> Any:
-        """That of the best candidate."""
+        """The best candidate's confidence."""
         return self.candidates.confidence
 
 
@@ -53,7 +53,10 @@ def propose(
     landmarks: Landmarks | None = None,
     is_brief: Bool[ArrayLike, ""] = np.False_,
 ) -> Proposal:
-    """The proposal for `register`'s arguments of these names. `find` explains `is_brief`."""
+    """Propose a start, given `register`'s arguments of the same names.
+
+    If `is_brief`, the search gives up after one round in each view.
+    """
 
     def about(start: Pose | None, search: Search | None) -> Proposal:
         return _about(volume, xrays, region, start, search, is_brief)
@@ -64,18 +67,19 @@ def propose(
     if search is None:
         return about(clicked, None)
     near = about(clicked, Search(search.degrees, min(search.mm, _ABOUT_CLICKS)))
-    # With no click to spare, a bad one cannot be told from the others.
+    # A bad click cannot be told from the others if there are only just enough. So if nothing
+    # matches near the landmarks' pose, the whole range is searched.
     is_lost = (near.confidence < 1) & library(is_brief).logical_not(is_brief)
-    return choose(is_lost, lambda: _better(near, about(start, search)), lambda: near)
+    return choose(is_lost, lambda: more_confident(near, about(start, search)), lambda: near)
 
 
 def unsearched(values: Values, pose: Pose, levels: Levels) -> Proposal:
-    """The proposal of some values as they are. `pose` is what they stand for."""
+    """Propose these values of the unknowns as they are. `pose` is the pose that they stand for."""
     return Proposal(values, levels, single_candidate(pose))
 
 
 def values_at(pose: Pose, xrays: Sequence[Xray]) -> Values:
-    """What is solved for, at a pose and with the cameras as they were given."""
+    """The unknowns' values for this pose, with the cameras as they were given."""
     return _placements(stacked(pose, len(xrays))) if refines(xrays) else pose
 
 
@@ -102,25 +106,12 @@ def _about(
         assert start is not None
         return unsearched(values_at(start, xrays), start, ALL_LEVELS)
     candidates = find(volume, xrays, region, start, search, is_brief, is_near)
-    if start is None and len(xrays) == 1 and volume.depths is None:
-        usual, is_thorough = candidates, library(is_brief).logical_not(is_brief)
-        candidates = choose(
-            (usual.confidence < 1) & is_thorough & ~has_small_core(region),
-            lambda: _better(
-                usual, find(volume, xrays, region, None, search, np.True_, is_near, np.True_)
-            ),
-            lambda: usual,
-        )
     levels = FROM_COARSE if refines(xrays) else ONLY_FINEST
     return Proposal(values_at(best_of(candidates), xrays), levels, candidates)
 
 
 def _placements(poses: Pose) -> Placements:
     return Placements(poses, jnp.asarray(np.zeros(len(poses.matrix), np.float32)))
-
-
-def _better[Found: (Proposal, Candidates)](one: Found, other: Found) -> Found:
-    return choose(other.confidence > one.confidence, lambda: other, lambda: one)
 
 
 _start_from = stage(start_from)

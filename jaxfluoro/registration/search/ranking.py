@@ -1,4 +1,4 @@
-"""Choosing the best distinct poses."""
+"""Ranking poses by their loss, and dropping those that nearly repeat a better one."""
 
 from typing import Any, NamedTuple
 
@@ -13,10 +13,11 @@ from ..beam_frame import BeamFrame
 from ..region import Region
 from ..unknowns import PROBES
 
-#: The starts that one correlation of a view gives.
+#: The number of starting poses that are taken from one correlation of a view.
 STARTS = 128
-# Only this many times as many poses as are wanted are looked at.
+# To choose n distinct poses, only the best n times this many are looked at.
 _SHORTLIST = 16
+# The fraction of its windows that a small body usually covers.
 _USUAL_COVERAGE = 0.25
 
 
@@ -34,15 +35,16 @@ def distinct(
     region: Region,
     apart: float,
 ) -> Scored:
-    """The `count` best poses, less those within `apart` image widths of a better one.
+    """The `count` best poses, leaving out any that is within `apart` image widths of a better one.
 
-    Spare entries have a loss of 0.
+    If there are too few, the remaining entries repeat the best pose with a loss of 0.
     """
     scores, order = jax.lax.top_k(-scored.losses, min(len(scored.losses), _SHORTLIST * count))
     matrices = scored.poses.matrix[order]
 
     def probes(matrix: Float[Array, "4 4"]) -> tuple[Float[Array, "24"], Float[Array, ""]]:
-        # Probes at the volume's own depth leave out the distance along the beam.
+        # Poses are compared by the points of the volume that they put at the corners of a cube. The
+        # cube is at the volume's own depth, so a shift along the beam makes no difference.
         depth = dot(Pose(matrix).apply(region.center) - frame.source, frame.axes[:, 2])
         size = jnp.minimum(frame.width * jnp.abs(depth / frame.distance), 2 * region.radius)
         points = frame.source + depth * frame.axes[:, 2] + PROBES * size / 4
@@ -66,15 +68,15 @@ def distinct(
 
 
 def for_its_size(loss: Float[Array, ""], drrs: Float[Array, "views r c"]) -> Float[Array, ""]:
-    """A small body's loss, as if it covered a usual share of its windows.
+    """Scale a small body's loss as if the body covered the usual fraction of its windows.
 
-    The loss is a mean over those, so a plate that is seen face on and fits in part would otherwise
-    beat one that is seen edge on and fits wholly.
+    The loss is a mean over the windows. Without this, a plate that is seen face on and fits in part
+    would beat one that is seen edge on and fits everywhere.
     """
     coverage = jnp.mean(jnp.abs(drrs) > 0.05 * jnp.abs(drrs).max(), dtype=jnp.float32)
     return loss * jnp.sqrt(_USUAL_COVERAGE / jnp.maximum(coverage, 0.02))
 
 
 def with_first(pose: Pose, poses: Pose) -> Pose:
-    """The poses with this one put before them, and the last dropped."""
+    """Put a pose in front of stacked poses, and drop the last of those."""
     return Pose(jnp.concatenate([pose.matrix[None], poses.matrix[:-1]]))

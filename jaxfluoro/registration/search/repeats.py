@@ -1,8 +1,11 @@
-"""The obvious rivals of a pose: where anatomy repeats, as vertebrae and ribs do, the next repeat.
+"""Checking a pose against the next vertebra or rib, where the anatomy repeats.
 
-One correlation of the first X-ray with a wider DRR finds them. Those that come close are refined.
-A part of a volume, chosen by labels or a radius, must show that no other part explains the same
-pixels better, since its true place may lie outside the X-ray.
+A solver can settle on the wrong one of several similar bones, and the match there still looks good.
+One correlation of the first X-ray with a wider DRR finds the shifts at which the anatomy repeats,
+and those that correlate nearly as well as the pose are refined.
+
+If only a part of the volume was registered, by labels or a radius, its true place may lie outside
+the X-ray. The check then asks whether another part of the volume explains the same pixels better.
 """
 
 from collections.abc import Sequence
@@ -14,7 +17,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ...control import choose, repeat, staged, take
 from ...geometry.eager import library
-from ...geometry.linalg import length
 from ...geometry.pose import Pose
 from ...geometry.xray import Xray
 from ...projection.pyramid import VolumePyramid
@@ -29,24 +31,28 @@ from ..solve import ALL_LEVELS
 from ..terms.correlation import LocalNCC
 from ..views import View
 from .correlate import features
-from .rivals import RANKING_SOLVER
+from .refinement import RANKING_SOLVER
 
 #: The most repeats that are refined.
 REPEATS = 3
-# The X-ray's side in pixels. The DRR is twice as wide, by at least this many mm on each side.
+# The X-ray is resampled to this many pixels a side. The DRR is twice as wide, and reaches at least
+# this many mm past the X-ray on each side.
 _SIDE, _REACH = 64, 75.0
-# A shift is refined if its correlation is this share of that with no shift. Parallax lowers an
-# exact repeat's to under a half, and whole CTs with no close rival reach a fifth.
+# A shift is refined if its correlation is this fraction of the one with no shift. Parallax lowers
+# an exact repeat's fraction to under a half, and a whole CT that does not repeat reaches a fifth.
 _CLOSE = 0.3
-# Nearer than this many of those pixels, a peak is only a ripple of the same one.
+# Peaks that are nearer to each other than this many pixels count as one.
 _APART = 6
 
 
 class Repeats(NamedTuple):
-    """Stacked rivals, and each one's score as a share of the pose's; 0 where there is none."""
+    """Stacked poses at the repeats, and their scores divided by the checked pose's.
+
+    An entry where no repeat was found has a relative score of 0.
+    """
 
     poses: Pose
-    shares: Float[ArrayLike, "*batch repeats"]
+    relative_scores: Float[ArrayLike, "*batch repeats"]
 
 
 @staged
@@ -60,9 +66,10 @@ def find_repeats(
     verdict: Assessment,
     is_wanted: Bool[ArrayLike, ""],
 ) -> Repeats:
-    """The repeats of a pose that was assessed on this canvas.
+    """Find and refine the repeats of a pose that was assessed on a canvas of this size.
 
-    If `is_part`, then only `region` was registered, and `volume` is the whole.
+    If `is_part`, only `region` was registered, and `volume` is the whole volume. Unless the check
+    `is_wanted`, nothing is computed and no repeat is returned.
     """
     xp, center = library(verdict, pose, is_wanted), verdict.center
     traced = xp is not np
@@ -79,7 +86,8 @@ def find_repeats(
     starts = xp.asarray(pose.matrix) + xp.pad(shifts[..., None], ((0, 0), (0, 1), (3, 0)))
     last = (heights[1:] > xp.maximum(_CLOSE * heights[0], 0)).sum(dtype=np.int32)
 
-    # The whole has not been compared with these pixels yet, so it is first refined with no shift.
+    # If a part was registered, the whole volume has no loss on these pixels yet. It is then first
+    # refined with no shift, to have something to compare the repeats with.
     def refine_next(state: Any) -> tuple[Any, None, Any]:
         number, matrices, losses = state
         start = Pose(jnp.asarray(starts[number]))
@@ -100,19 +108,36 @@ def find_repeats(
         last > 0, lambda: repeat(refine_next, first, traced=traced)[0], lambda: first
     )
     poses, scores = Pose(jnp.asarray(matrices[1:])), score_of(losses)
-    is_apart = choose(
-        last > 0,
-        lambda: _is_apart(poses, pose, center, shifts[1:]),
-        lambda: np.zeros(REPEATS, bool),
-    )
-    return Repeats(poses, xp.asarray(is_apart) * scores[1:] / xp.maximum(scores[0], 1e-6))
+    # A repeat that has kept less than half of its shift has slid back to the pose itself.
+    moves, shifts = pivot_moves(poses, pose, pose, center), shifts[1:]
+    is_apart = (moves * shifts).sum(1) > (shifts**2).sum(1) / 2
+    return Repeats(poses, is_apart * scores[1:] / xp.maximum(scores[0], 1e-6))
+
+
+def pivot_moves(
+    others: Pose, reference: Pose, pose: Pose, center: Float[ArrayLike, "3"]
+) -> Float[ArrayLike, "n 3"]:
+    """The mm from where `reference` puts the pivot to where each of the stacked `others` does.
+
+    The pivot is the point of the volume that `pose` puts at `center`. Both `center` and the result
+    are in the cameras' world.
+    """
+    xp = library(others, reference, pose, center)
+    matrix = xp.asarray(pose.matrix)
+    point = (matrix[:3, :3].T * (xp.asarray(center) - matrix[:3, 3])).sum(-1)
+    changes = xp.asarray(others.matrix) - xp.asarray(reference.matrix)
+    return (changes[:, :3, :3] * point).sum(-1) + changes[:, :3, 3]
 
 
 @stage
 def _compared(
     volume: VolumePyramid, views: View, center: Float[ArrayLike, "3"], pose: Pose
 ) -> tuple[Float[Array, "side side"], Float[Array, "wide wide"], Float[Array, "2 3"]]:
-    """The features of the first view and of a wider DRR, and the mm of a step down and across."""
+    """The `features` of the first view and of a wider DRR, and the size of their pixels.
+
+    The size is two vectors in the cameras' world: one pixel down and one across, at the depth of
+    `center`, which is in that world too.
+    """
     view = take(views, 0)
     low, high = view.field()
     step = jnp.maximum((high - low) / _SIDE, 2 * _REACH / _SIDE / view.camera.pixel_size(center))
@@ -128,7 +153,7 @@ def _compared(
 def _peaks(
     xray: Float[ArrayLike, "side side"], drr: Float[ArrayLike, "wide wide"]
 ) -> tuple[Any, Any]:
-    """No shift and then the DRR's best other shifts, as (down, across), and their correlations."""
+    """The zero shift and then the best other shifts, as (down, across), with their correlations."""
     xp, half = library(xray, drr), _SIDE // 2
     surface = correlations(xp.pad(xray, half), drr)
     highest = surface
@@ -150,16 +175,9 @@ def _peaks(
 
 @stage
 def _same_pixels(region: Region, center: Float[ArrayLike, "3"], pose: Pose, moved: Pose) -> Region:
-    """The region that lies, at the pose `moved`, where this one lies at `pose`."""
+    """The region of the volume that, at the pose `moved`, lies where `region` does at `pose`.
+
+    `center` is the pivot in the cameras' world.
+    """
     points = moved.inverse().apply(jnp.stack([pose.apply(region.center), center]))
     return region._replace(center=points[0], target=points[1], has_target=jnp.ones((), bool))
-
-
-@stage
-def _is_apart(
-    rivals: Pose, pose: Pose, center: Float[ArrayLike, "3"], shifts: Float[ArrayLike, "repeats 3"]
-) -> Bool[Array, " repeats"]:
-    """Whether each rival has kept at least half of its shift, and so has not slid back."""
-    point = jnp.append(pose.inverse().apply(center), 1)
-    moves = (rivals.matrix[:, :3] * point).sum(-1) - center
-    return (moves * shifts).sum(1) > length(jnp.asarray(shifts)) ** 2 / 2

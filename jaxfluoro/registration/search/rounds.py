@@ -1,8 +1,7 @@
-"""The search, in rounds.
+"""The search, in rounds of growing cost. It ends as soon as a pose matches beyond doubt.
 
-A view's first round takes a few of its starts through three sizes of image, and its second takes
-the rest. The third has new starts, from the whole range and from directions between those that were
-tried. The search ends with the first winner that is beyond doubt.
+Each round screens some starts on small images, and refines the most promising ones. All views take
+their turn at one kind of round before the next kind begins.
 """
 
 from collections.abc import Sequence
@@ -20,27 +19,44 @@ from ...geometry.xray import Xray
 from ...projection.pyramid import VolumePyramid
 from ...stages import report
 from ..assess import BEYOND_DOUBT
-from ..candidates import Candidates
+from ..candidates import Candidates, more_confident, single_candidate
 from ..region import Region
-from .hypotheses import Search, about_start, everywhere, staggered
+from .hypotheses import Hypotheses, Search, about_start, everywhere, staggered
 from .ranking import STARTS, Scored
-from .rivals import refine_rivals
+from .refinement import Refined, nothing_refined, refine_candidates
 from .screening import BATCH, KEPT, screen
 from .starts import add_starts
-from .survey import survey_of
+from .survey import has_small_core, survey_of
 
-# The number of the round that only solves from the start.
-_FROM_START = -1
-# Which of a view's starts each of its rounds tries, from the first to one past the last.
-_SPANS = np.array([(0, BATCH), (BATCH, STARTS), (0, STARTS)], np.int32)
+# The kinds of round, in their order:
+# - solve from the user's start, if that is known to be near;
+# - correlate a view with the likely hypotheses, and screen the best batch of starts;
+# - screen more of those starts, and solve from the user's own;
+# - correlate again, over the whole range and with directions between those that were tried;
+# - with one view and no start, repeat the first round at an unusual distance from the source.
+_FROM_START, _FIRST, _MORE_STARTS, _STAGGERED, _UNUSUAL = range(-1, 4)
+# Of n hypotheses for a CT, this many times the square root of n are worth screening.
+_WORTH_SCREENING = 2.3
 
 
 class _Progress(NamedTuple):
-    """The number of rounds so far, each view's starts, and the best poses at the rough level."""
+    """What one round hands to the next.
+
+    Attributes:
+        rounds: How many have been run.
+        starts: Each view's starts, best first.
+        count: How many of each view's starts are worth screening.
+        kept: The best screened poses so far.
+        refined: The work that `refine_candidates` need not repeat.
+        candidates: The best result so far.
+    """
 
     rounds: Any
     starts: Pose
+    count: Any
     kept: Scored
+    refined: Refined
+    candidates: Candidates
 
 
 @staged
@@ -52,45 +68,87 @@ def find(
     search: Search,
     is_brief: Bool[ArrayLike, ""],
     is_near: Any,
-    is_unusual: Any = np.False_,
 ) -> Candidates:
     """Search about `start`, or everywhere if there is none.
 
-    A brief search has one round a view. If the start `is_near`, a round before those only solves
-    from there. With one view and no start, a CT is taken to lie at a C-arm's usual distance from
-    the source, unless that `is_unusual`.
+    A search that `is_brief` gives up after the first round in each view. If the start `is_near`,
+    the search begins by simply solving from there.
     """
-    survey = survey_of(volume, xrays, region, start, search, is_unusual)
-    # A small body resembles much else in an X-ray, so it is first looked for near its start.
-    ranges = (Search(search.degrees, search.mm / 3), 3), (search, 2), (search, 3)
-    near, likely, whole = (everywhere() if start is None else about_start(*one) for one in ranges)
-    traced, xp = is_traced(survey), library(is_brief, survey)
-    rounds = xp.where(is_brief, 1, len(_SPANS)) * len(xrays)
-
-    def play(last: _Progress) -> tuple[_Progress, Candidates, Any]:
-        effort, index = last.rounds // len(xrays), last.rounds % len(xrays)
-        report("searching", last.rounds, rounds)
-
-        def new_starts() -> Pose:
-            first = choose(survey.is_small, lambda: near, lambda: likely)
-            hypotheses = choose(effort == 0, lambda: first, lambda: staggered(whole))
-            return add_starts(volume, survey, region, start, hypotheses, index, last.starts)
-
-        starts = choose((effort == 0) | (effort == 2), new_starts, lambda: last.starts)
-        span = xp.asarray(_SPANS)[effort]
-        kept = choose(
-            effort == _FROM_START,
-            lambda: last.kept,
-            lambda: screen(volume, survey, region, starts, index, span, last.kept),
-        )
-        candidates = refine_rivals(volume, xrays, survey, region, kept, start, effort)
-        goes_on = (last.rounds + 1 < rounds) & (candidates.confidence < BEYOND_DOUBT)
-        return _Progress(last.rounds + 1, starts, kept), candidates, goes_on
-
+    views, usual = len(xrays), survey_of(volume, xrays, region, start, search, np.False_)
+    traced, xp = is_traced(usual), library(is_brief, usual)
+    rounds = xp.where(is_brief, _MORE_STARTS, _UNUSUAL) * views
+    # A small body is looked for at all depths in every round.
+    is_depth_open = start is None and views == 1 and volume.depths is None
+    has_extra = is_depth_open and xp.logical_not(is_brief) & ~has_small_core(region)
     nothing = Scored(_identities(KEPT), jnp.asarray(np.ones(KEPT, np.float32)))
-    first = _FROM_START * is_near.astype(np.int32)
-    progress = _Progress(first, _identities(len(xrays), STARTS), nothing)
-    return repeat(play, progress, traced=traced)[1]
+    first = _Progress(
+        _FROM_START * is_near.astype(np.int32),
+        _identities(views, STARTS),
+        np.int32(0),
+        nothing,
+        nothing_refined(),
+        single_candidate(_identities()),
+    )
+
+    def run_round(last: _Progress) -> tuple[_Progress, None, Any]:
+        kind, index = last.rounds // views, last.rounds % views
+        report("searching", last.rounds, rounds + has_extra)
+        is_unusual = is_depth_open and kind == _UNUSUAL
+        is_first = (kind == _FIRST) | is_unusual
+        # Poses at the usual distance would only crowd out those at the unusual one.
+        survey, kept, refined = choose(
+            is_unusual,
+            lambda: (
+                survey_of(volume, xrays, region, start, search, np.True_),
+                nothing,
+                first.refined,
+            ),
+            lambda: (usual, last.kept, last.refined),
+        )
+
+        def new_starts() -> tuple[Pose, Any]:
+            hypotheses = _hypotheses(start, search, is_first, survey.is_small)
+            tried = xp.asarray(hypotheses.direction_count * hypotheses.template_count)
+            count = xp.where(
+                survey.is_small, STARTS, xp.minimum(_WORTH_SCREENING * tried**0.5, STARTS)
+            )
+            starts = add_starts(volume, survey, region, start, hypotheses, index, last.starts)
+            return starts, count.astype(np.int32)
+
+        starts, count = choose(
+            is_first | (kind == _STAGGERED), new_starts, lambda: (last.starts, last.count)
+        )
+        span = xp.stack([BATCH * (kind == _MORE_STARTS), xp.where(is_first, BATCH, count)])
+        screened = choose(
+            kind == _FROM_START,
+            lambda: kept,
+            lambda: screen(volume, survey, region, starts, index, span.astype(np.int32), kept),
+        )
+        tries_start = (kind == _FROM_START) | (last.rounds == _MORE_STARTS * views)
+        found, refined = refine_candidates(
+            volume, xrays, survey, region, screened, refined, start, is_first, tries_start
+        )
+        found = choose(is_unusual, lambda: more_confident(last.candidates, found), lambda: found)
+        done, confidence = last.rounds + 1, xp.asarray(found.confidence)
+        goes_on = (done < rounds) & (confidence < BEYOND_DOUBT)
+        goes_on |= (done == rounds) & has_extra & (confidence < 1)
+        return _Progress(done, starts, count, screened, refined, found), None, goes_on
+
+    return repeat(run_round, first, traced=traced)[0].candidates
+
+
+def _hypotheses(start: Pose | None, search: Search, is_first: Any, is_small: Any) -> Hypotheses:
+    """The hypotheses of a first round, or else of a staggered one."""
+    if start is None:
+        table = everywhere()
+        return choose(is_first, lambda: table, lambda: staggered(table))
+
+    def likely() -> Hypotheses:
+        # A small body resembles much else in an X-ray, so it is first looked for near its start.
+        near = Search(search.degrees, search.mm / 3)
+        return choose(is_small, lambda: about_start(near, 3), lambda: about_start(search, 2))
+
+    return choose(is_first, likely, lambda: staggered(about_start(search, 3)))
 
 
 def _identities(*shape: int) -> Pose:

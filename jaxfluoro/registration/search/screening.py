@@ -1,4 +1,4 @@
-"""Screening many starts cheaply: they descend in batches, at 32 pixels."""
+"""Screening many starts cheaply, by a few Gauss-Newton steps on images of 32 pixels a side."""
 
 from typing import Any
 
@@ -22,12 +22,12 @@ from ..views import View
 from .ranking import Scored, distinct, for_its_size
 from .survey import Survey
 
-#: The poses that descend together, and those that go on to the next pyramid level.
+#: The number of poses that are optimized together, and the number that go on to `refinement`.
 BATCH = KEPT = 16
-#: Poses that end nearer than this share of the image count as one.
+#: Poses that end nearer than this fraction of the image's width count as one.
 APART = 0.02
 _SIDE = 32
-# In images this small, the default windows would each reach an instrument.
+# In images this small, every window of the default size would overlap an instrument.
 _TERMS = (ImageTerm(LocalNCC(detail=1.5, window=2.0)),)
 _SOLVER = GaussNewton(max_steps=12)
 
@@ -42,12 +42,16 @@ def screen(
     span: Integer[ArrayLike, "2"],
     kept: Scored,
 ) -> Scored:
-    """The best of `kept` and of where a span of the starts of view `index` lead."""
+    """Optimize the starts of view `index` from `span[0]` up to `span[1]`, and keep the best.
+
+    The poses that were `kept` in earlier rounds compete with them.
+    """
     begin, end = jnp.asarray(span)
     poses, count = take(starts, index), len(survey.views.image)
     if count > 1:
-        # A CT first descends in one view alone, since a wrong depth in one is a wrong place in
-        # another. A small body's starts have their depth from the next view already.
+        # A CT's starts are first optimized in their own view alone, because a wrong depth in one
+        # view is a wrong position in another. A small body's starts already have their depth from
+        # the next view.
         alone = jax.tree.map(lambda leaf: leaf[index][None], survey.views)
         last = jnp.where(survey.is_small, 0, end)
         found = _descend_all(volume, survey, region, alone, survey.bases[index], poses, begin, last)
@@ -69,8 +73,8 @@ def _descend_all(
     begin: Any,
     end: Any,
 ) -> Scored:
-    """Descend from the batches that hold the poses `begin` to `end`. The others get a loss of 0."""
-    # All poses read the same level of the volume, so that they are marched together.
+    """Optimize the batches that hold the poses `begin` to `end`. Other poses get a loss of 0."""
+    # All poses read the same pyramid level of the volume, so their rays are marched together.
     usual = coarser(views, take(survey.frames, 0).anchor, region.core, _SIDE)
 
     def one(pose: Pose) -> Scored:

@@ -1,4 +1,4 @@
-"""The search's starting poses in one view: the hypotheses that correlate best with it."""
+"""The search's starting poses for one view: the hypotheses whose DRRs correlate best with it."""
 
 from typing import Any
 
@@ -18,18 +18,18 @@ from ..region import Region
 from .correlate import SIDE, Placement, correlate, templates_of
 from .hypotheses import Hypotheses
 from .ranking import STARTS, Scored, distinct, with_first
-from .spotting import Range, spot
+from .small_bodies import Range, small_body_starts
 from .survey import Survey
 
 # The side in pixels of the window that is correlated.
 _WINDOW = 96
-# Starts that are nearer than this share of the image count as one.
+# Starts that are nearer than this fraction of the image's width count as one.
 _APART = 0.05
-# The mm across the narrowest field and the widest, at the patient.
+# The width in mm, at the patient, of the narrowest and the widest field that is expected.
 _FIELDS = (100.0, 440.0)
-# A small body is looked for at up to this many depths, each this many times the last.
+# A small body is looked for at up to this many depths, each this many times the one before.
 _MOST_DEPTHS, _DEPTH_STEP = 10, 1.17
-# A volume that fills this share of its box is a whole CT, whose z runs along the patient.
+# A volume that fills this fraction of its box is a whole CT, whose z runs along the patient.
 _FILLED = 0.3
 
 
@@ -42,12 +42,15 @@ def add_starts(
     index: Integer[ArrayLike, ""],
     starts: Pose,
 ) -> Pose:
-    """`starts` [views, STARTS], with the best of view `index` put in their row."""
+    """Find the best starts of view `index`, and put them in its row of `starts` [views, STARTS]."""
     where = volume.outline, survey, region, start, hypotheses, index
 
     def small() -> Pose:
         return _put(
-            spot(volume, survey, region, hypotheses, _range(*where), index), start, index, starts
+            small_body_starts(volume, survey, region, hypotheses, _range(*where), index),
+            start,
+            index,
+            starts,
         )
 
     def large() -> Pose:
@@ -72,7 +75,7 @@ def _window_to_correlate(
     hypotheses: Hypotheses,
     index: Integer[ArrayLike, ""],
 ) -> tuple[Any, ...]:
-    """What `correlate` needs for a volume that fills the view."""
+    """The arguments of `correlate`, for a volume that fills the view."""
     view = take(survey.views, index)
     low, high = view.field()
     step = (high - low) / _WINDOW
@@ -85,6 +88,7 @@ def _window_to_correlate(
         count = jnp.where(_is_whole(outline), hypotheses.upright_count, hypotheses.direction_count)
         hypotheses = hypotheses._replace(direction_count=count)
     else:
+        # A rotation about the pivot also moves the point in the middle of the beam.
         swing = 2 * jnp.sin(hypotheses.most_turn / 2) * length(survey.point - frame.anchor)
         reach = hypotheses.most_shift + swing + frame.width / SIDE
         anchor = start.inverse().apply(frame.anchor)
@@ -112,15 +116,18 @@ def _range(
     hypotheses: Hypotheses,
     index: Integer[ArrayLike, ""],
 ) -> Range:
-    """Where a small body may be. With no start, one view's depths are those of any usual field."""
+    """Where a small body may be.
+
+    With one view and no start, the depths are all those at which the field has a usual width.
+    """
     frame = take(survey.frames, index)
     mass, points = outline.masses()
     anchor = jnp.where(region.has_target, region.target, product(mass / mass.sum(), points))
-    reach, leeway = np.float32(np.inf), frame.width / 2
+    reach, shift = np.float32(np.inf), frame.width / 2
     if start is not None:
-        anchor, leeway = start.inverse().apply(survey.point), hypotheses.most_shift
-        reach = leeway + length(survey.point - frame.anchor)
-    near, far = jnp.maximum(frame.distance - leeway, frame.distance / 2), frame.distance + leeway
+        anchor, shift = start.inverse().apply(survey.point), hypotheses.most_shift
+        reach = shift + length(survey.point - frame.anchor)
+    near, far = jnp.maximum(frame.distance - shift, frame.distance / 2), frame.distance + shift
     if start is None and len(survey.views.image) == 1 and not survey.views.camera.is_parallel:
         widths = (
             jnp.maximum(_FIELDS[0], 1.5 * region.core),

@@ -1,4 +1,4 @@
-"""The X-rays as the search sees them: windows on all that the volume could reach."""
+"""The survey: what a search works out once about the X-rays, and then uses in every round."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -22,23 +22,24 @@ from ..unknowns import step_basis
 from ..views import ROOM, View
 from .hypotheses import USUAL_DISTANCE, Search
 
-# A body is small if its core has a radius under this many mm, or spans under this share of a view.
+# A body is small if `Region.core` is under this many mm, or spans under this fraction of a view.
 _SMALL_CORE, _SMALL_SHARE = 65.0, 0.7
-# An unusual distance is this many times the usual, or that much less for a camera whose field is
-# over this many mm wide at the usual one.
+# The unusual distance from the source is the usual one times this factor. For a camera whose field
+# is over this many mm wide at the usual distance, it is the usual one divided by the factor.
 _UNUSUAL, _WIDE_FIELD = 1.9, 300.0
 
 
 class Survey(NamedTuple):
-    """What all rounds of a search share.
+    """The X-rays as the search sees them, and where it expects the volume.
 
     Attributes:
-        views: The windows, stacked.
-        point: Where in the cameras' world the pivot is expected.
-        frames: Each view's beam frame at that depth.
-        bases: The `step_basis` of each view alone, and then of all together.
+        views: Each X-ray's window on all that the volume could cover, stacked.
+        point: Where the pivot is expected, in the cameras' world.
+        frames: Each view's beam frame at the depth of that point.
+        bases: The `step_basis` of each view alone, and last that of all views together.
         began_in_view: Whether the cameras see the volume at the start.
-        is_small: Whether the volume is a small body in the X-rays, and does not fill them.
+        is_small: Whether the volume is a small body, such as one bone or an implant, which does not
+            fill the X-rays.
     """
 
     views: View
@@ -57,7 +58,11 @@ def survey_of(
     search: Search,
     is_unusual: Any,
 ) -> Survey:
-    """The survey about a start, or of the whole X-rays. `find` explains `is_unusual`."""
+    """Survey the range about a start, or the whole X-rays if there is no start.
+
+    One view and no start do not tell the volume's depth. It is then taken to lie at a C-arm's usual
+    distance from the source or, if `is_unusual`, at about twice or half that.
+    """
     pose, reach = (Pose.identity(), np.inf) if start is None else (start, search.mm)
     views = windows(
         xrays, pose, region.center, region.radius + np.float32(reach), canvas_for(xrays)
@@ -91,12 +96,15 @@ def _survey(
 
 
 def has_small_core(region: Region) -> Any:
-    """Whether a body is small in any X-ray."""
+    """Whether a body is so small that it counts as a small body whatever the X-ray's field."""
     return library(region).asarray(region.core) < _SMALL_CORE
 
 
 def _crossing(views: View, is_unusual: Any) -> Float[Array, "3"]:
-    """Where the views' middle rays meet; if they hardly cross, at a likely distance along them."""
+    """The point of the cameras' world where the views' central rays meet.
+
+    If the rays are nearly parallel, or there is only one, it lies at a likely distance along them.
+    """
     usual = beam_frame(take(views.camera, 0), None, USUAL_DISTANCE).width * take(views, 0).side
     factor = jnp.where(usual / views.image.shape[1] > _WIDE_FIELD, 1 / _UNUSUAL, _UNUSUAL)
     distance = USUAL_DISTANCE * jnp.where(is_unusual, factor, 1)

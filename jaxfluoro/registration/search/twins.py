@@ -1,7 +1,8 @@
-"""A solid's twin pose in one view.
+"""The twin pose: a second pose at which a solid casts almost the same shadow in one view.
 
-Reflected along the beam, a solid casts the same shadow. If it is nearly symmetric, as most implants
-are, a second reflection in its own plane of symmetry turns that mirror image into a true pose.
+A solid that is reflected along the beam casts the same shadow, but a reflection is not a pose. If
+the solid is nearly symmetric, as most implants are, a second reflection in its own plane of
+symmetry turns that mirror image into a rigid pose.
 """
 
 from typing import Any
@@ -32,14 +33,14 @@ from ..result import Status
 from ..solve import FROM_COARSE
 from ..terms.correlation import LocalNCC
 from .hypotheses import NEAR, Search, spiral
-from .rivals import RANKING_SOLVER
+from .refinement import RANKING_SOLVER
 
-# Poses that differ by fewer degrees than this are one.
+# Poses that differ by fewer degrees than this count as one.
 _SAME = 4.0
 
 
 def has_twin(volume: VolumePyramid, scene: Scene) -> bool:
-    """Whether a twin must be looked for."""
+    """Whether a twin must be looked for: for a mesh, in one view whose camera is not refined."""
     return volume.depths is not None and len(scene.views.image) == 1 and scene.leeway is None
 
 
@@ -52,9 +53,10 @@ def with_twin(
     start: Pose | None,
     search: Search | None,
 ) -> Assessment:
-    """The assessment of a pose whose image has this loss, with its twin among the alternatives.
+    """Refine the twin of a pose, and add it to the assessment's alternatives.
 
-    A twin beyond the range about the start counts only if it fits better.
+    `loss` is the image term's loss at the pose. A twin outside the search's range about the start
+    makes the result ambiguous only if it fits better than the pose.
     """
     degrees = np.inf if start is None else 3**0.5 * (search or NEAR).degrees
 
@@ -81,6 +83,7 @@ def degrees_between(first: Any, second: Any) -> Any:
 
 @stage
 def _twin_starts(outline: Outline, scene: Scene, pose: Pose) -> Pose:
+    """The twin, from the solid's best plane of symmetry through its center of mass."""
     mass, points = outline.masses()
     middle = product(mass / mass.sum(), points)
     polar, azimuth = spiral(0.0, 1.0).astype(np.float32).T

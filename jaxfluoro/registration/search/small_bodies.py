@@ -1,7 +1,8 @@
 """Starting poses for a small body, such as one bone or an implant.
 
 The body's DRR along each direction is a small template, which is looked for at every place and roll
-in the X-ray. With a second view, each find then slides along its ray until that view shows it too.
+in the X-ray. One view tells little about depth. So if there is a second, each match then slides
+along its ray to where that view shows the body too.
 """
 
 from typing import Any, NamedTuple
@@ -32,12 +33,12 @@ from .survey import Survey
 _PLANE = 192
 # Directions are tried this many at a time.
 _CHUNK = 52
-# Starts that are nearer than this share of the body's size count as one.
+# Starts that are nearer than this fraction of the body's size count as one.
 _APART = 0.11
-# How many pixels a find slides along its ray.
+# The distances, in pixels, by which a match may slide along its ray.
 _SLIDES = np.arange(-40, 41, dtype=np.float32)
-# The share of the beam that the darkest pixel is taken to get, and the gain that brings a mesh's
-# features to about the scale of the others.
+# The fraction of the beam's intensity that reaches even the darkest pixel as scatter, and the gain
+# that brings a mesh's features to about the same scale as a CT's.
 _SCATTER, _GAIN = 0.02, 3.0
 _Z = np.array([0, 0, 1], np.float32)
 
@@ -48,10 +49,10 @@ class Range(NamedTuple):
     Attributes:
         turns: Rotations from the volume's axes to the beam's, one for each direction.
         turn_count: How many of them are used.
-        anchor: The point of the volume in the middle of its templates.
-        depths: The mm from the source that are tried,
-        depth_count: and how many of them.
-        reach: The mm by which the anchor may lie beside the beam's middle, or from those depths.
+        anchor: The point, in the volume's frame, that lies in the middle of the templates.
+        depths: The distances from the source that are tried, in mm.
+        depth_count: How many of them are used.
+        reach: How many mm the anchor may lie from the central ray, or from those depths.
     """
 
     turns: Float[Array, "directions 3 3"]
@@ -63,7 +64,7 @@ class Range(NamedTuple):
 
 
 @stage
-def spot(
+def small_body_starts(
     volume: VolumePyramid,
     survey: Survey,
     region: Region,
@@ -75,7 +76,7 @@ def spot(
     view, frame = take((survey.views, survey.frames), index)
     turns = jnp.resize(within.turns, (-(-len(within.turns) // _CHUNK), _CHUNK, 3, 3))
     is_mesh = volume.depths is not None
-    # A long bone's templates show only a part of it, which leaves more pixels across.
+    # The templates of a long bone show only a part of it, so that it is more pixels wide in them.
     usual = jnp.sqrt(region.core * region.radius) / (rings.RADIUS - 1)
 
     def add_depth(number: Any, best: Float[Array, "chunks rolls chunk 4"]) -> Array:
@@ -116,11 +117,11 @@ class _Plane(NamedTuple):
     """An X-ray's features on square pixels across the beam, with a margin for the templates.
 
     Attributes:
-        features: [_PLANE, _PLANE].
+        features: The X-ray's `features`.
         is_seen: Which pixels lie in the X-ray's field.
-        camera: Theirs.
-        frame: The beam's, at the depth where the body is looked for.
-        pixel: Their mm at that depth.
+        camera: The camera of these pixels.
+        frame: The beam frame, at the depth where the body is looked for.
+        pixel: The size of a pixel at that depth, in mm.
     """
 
     features: Float[Array, "side side"]
@@ -143,7 +144,8 @@ def _plane_of(
     points = frame.anchor + apply(frame.axes[:, :2], jnp.stack([across, down], -1) * pixel)
     image, weight = sampled(view, points, 0.4 * pixel / view.camera.pixel_size(frame.anchor))
     if is_mesh:
-        # In line integrals metal has the strongest edges of all, and that is kept as a clue.
+        # Metal has the strongest edges of all in line integrals. Normalizing the contrast only in
+        # part keeps that clue.
         found = _GAIN * features(-jnp.log(1 + _SCATTER - image), weight, 0.25)
     else:
         found = features(image, weight)
@@ -153,7 +155,7 @@ def _plane_of(
 def _template(
     volume: VolumePyramid, plane: _Plane, pose: Pose, anchor: Float[Array, "3"]
 ) -> Float[Array, "side side"]:
-    """The features of the body's DRR about its anchor."""
+    """The features of the body's DRR, centered on `anchor`, a point in the volume's frame."""
     corner = plane.camera.project(pose.apply(anchor))[::-1] - rings.RADIUS
     camera = plane.camera.crop(corner, (rings.SIDE, rings.SIDE))
     drr = Projector.of(volume, camera, plane.pixel)(pose)
@@ -164,7 +166,7 @@ def _template(
 def _correlate(
     volume: VolumePyramid, plane: _Plane, turns: Float[Array, "chunks chunk 3 3"], within: Range
 ) -> Float[Array, "chunks rolls chunk 4"]:
-    """For each direction and roll, the best correlation and the anchor's place in the beam."""
+    """For each direction and roll: the best correlation, then the anchor in the beam's frame."""
     frame, chunks = plane.frame, -(-jnp.asarray(within.turn_count) // _CHUNK)
 
     def add_templates(chunk: Any, templates: Array) -> Array:
@@ -212,7 +214,10 @@ def _correlate(
 def _slide(
     volume: VolumePyramid, plane: _Plane, first: BeamFrame, within: Range, pose: Pose
 ) -> tuple[Pose, Float[Array, ""]]:
-    """The pose along the first view's ray that another's plane fits best, and its correlation."""
+    """Slide a pose along the first view's ray to where it best fits `plane`, from another view.
+
+    Returns the new pose and its correlation with that plane.
+    """
     point = pose.apply(within.anchor)
     shifts = _SLIDES[:, None] * plane.pixel * unit(point - first.source)
     template = _template(volume, plane, pose, within.anchor).ravel()

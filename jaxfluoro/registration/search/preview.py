@@ -1,0 +1,57 @@
+"""A cheap test of whether a pose is worth refining at the finest pyramid level.
+
+A step there costs as much as twenty at the coarse level, and a search that finds nothing would
+spend most of its time on such steps. One DRR at half the resolution, with no derivatives, has
+detail that the coarse level did not fit. So only a pose near the right one matches it beyond
+chance.
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from ...control import repeat, take
+from ...geometry.eager import library
+from ...geometry.pose import Pose
+from ...projection.pyramid import VolumePyramid
+from ...stages import stage
+from ..assess.match import match_of
+from ..pyramid import COARSE, coarser
+from ..region import Region, pivot
+from ..terms.base import Fit
+from ..unknowns import Projector
+from ..views import View
+
+# A pose may match if, in some view, the `Match`'s significance times its agreement is this high.
+_LEAST_EVIDENCE = 2.5
+
+
+def any_may_match(
+    volume: VolumePyramid, views: View, region: Region, poses: Pose, is_wanted: Any
+) -> Any:
+    """Whether any of the stacked poses for which `is_wanted` is true may match the X-rays."""
+    xp = library(volume, views, poses, is_wanted)
+
+    def try_next(is_left: Any) -> tuple[Any, Any, Any]:
+        index = is_left.argmax().astype(np.int32)
+        halved, drrs = _halved(volume, views, region, poses, index)
+        match = match_of(halved, Fit(np.zeros(len(drrs), np.float32), None, None, drrs))
+        passes = xp.any((match.significance * match.agreement > _LEAST_EVIDENCE) | match.is_blank)
+        is_left = is_left & (np.arange(len(is_left)) != index)
+        return is_left, passes, is_left.any() & ~passes
+
+    return repeat(try_next, xp.asarray(is_wanted), traced=xp is not np)[1]
+
+
+@stage
+def _halved(
+    volume: VolumePyramid, views: View, region: Region, poses: Pose, index: Any
+) -> tuple[View, Float[Array, "views side side"]]:
+    """The stacked views at half their resolution, and the DRRs of one of the poses in them."""
+    pose = take(poses, index)
+    center = pivot(volume.outline, views.camera, pose, region)
+    level = coarser(views, center, region.radius, max(views.image.shape[-1] // 2, COARSE))
+    cameras = level.views.camera, level.pixel_sizes
+    return level.views, jax.lax.map(lambda each: Projector.of(volume, *each)(pose), cameras)

@@ -29,14 +29,14 @@ def test_a_new_patient_detector_and_range_compile_only_their_own_small_programs(
     assert result.ok and jf.mrpd(result.pose, TRUTH, TARGETS, view.camera) < 0.3
 
 
-def test_another_step_limit_takes_the_same_road():
+def test_another_step_limit_takes_the_same_steps():
     usual = jf.register(spine(), [xray()], FAR)
     other = jf.register(spine(), [xray()], FAR, solver=jf.GaussNewton(max_steps=31))
     np.testing.assert_allclose(other.pose.matrix, usual.pose.matrix, atol=1e-4)
     assert other.history.count == usual.history.count
 
 
-def test_a_search_reaches_what_a_plain_solve_does():
+def test_a_search_reaches_what_the_solver_alone_does():
     # The correlation ranks the true pose low in this faint lateral view.
     view = camera(88.5, secondary=1.5, isocenter=(-4, -8, 6), sod=720, spacing=2.2)
     pixels = np.rint(4000 * jf.Detector()(jf.render(spine(), view), key=None))
@@ -47,7 +47,10 @@ def test_a_search_reaches_what_a_plain_solve_does():
 
 def test_other_anatomy_is_not_ok():
     drr = jf.render(jf.phantoms.vessels(spacing=2), camera(isocenter=(0, 0, 0)))
-    assert jf.register(spine(), jf.Xray(drr, camera()), FAR).status == jf.Status.POOR_MATCH
+    result = jf.register(spine(), jf.Xray(drr, camera()), FAR)
+    assert result.status == jf.Status.POOR_MATCH
+    # No time goes into polishing a pose that matches nothing.
+    assert result.history.count == 1
 
 
 def test_a_start_far_out_of_view_is_reported():

@@ -23,26 +23,28 @@ from ..region import Region, pivot
 from ..terms.base import Fit
 from ..unknowns import Projector
 from ..views import View
+from .ranking import Scored
 
 # A pose may match if, in some view, the `Match`'s significance times its agreement is this high.
-_LEAST_EVIDENCE = 2.5
+# In simulated X-rays, unrelated poses stayed under 3, and right ones were above 10.
+_LEAST_EVIDENCE = 3.5
+_MOST_POSES = 3
 
 
-def any_may_match(
-    volume: VolumePyramid, views: View, region: Region, poses: Pose, is_wanted: Any
-) -> Any:
-    """Whether any of the stacked poses for which `is_wanted` is true may match the X-rays."""
-    xp = library(volume, views, poses, is_wanted)
+def any_may_match(volume: VolumePyramid, views: View, region: Region, ranked: Scored) -> Any:
+    """Whether any of the few best poses may match the X-rays. Those with no loss are not tried."""
+    xp, poses = library(volume, views, ranked), ranked.poses
+    losses = xp.asarray(ranked.losses)
+    order = xp.argsort(losses)[:_MOST_POSES].astype(np.int32)
 
-    def try_next(is_left: Any) -> tuple[Any, Any, Any]:
-        index = is_left.argmax().astype(np.int32)
-        halved, drrs = _halved(volume, views, region, poses, index)
-        match = match_of(halved, Fit(np.zeros(len(drrs), np.float32), None, None, drrs))
+    def try_next(number: Any) -> tuple[Any, Any, Any]:
+        halved, drrs = _halved(volume, views, region, poses, order[number])
+        unused: Any = None
+        match: Any = match_of(halved, Fit(np.zeros(len(drrs), np.float32), unused, unused, drrs))
         passes = xp.any((match.significance * match.agreement > _LEAST_EVIDENCE) | match.is_blank)
-        is_left = is_left & (np.arange(len(is_left)) != index)
-        return is_left, passes, is_left.any() & ~passes
+        return number + 1, passes, (number + 1 < (losses[order] < 0).sum()) & ~passes
 
-    return repeat(try_next, xp.asarray(is_wanted), traced=xp is not np)[1]
+    return repeat(try_next, np.int32(0), traced=xp is not np)[1]
 
 
 @stage

@@ -37,9 +37,10 @@ from .ranking import Scored, distinct, for_its_size, with_first
 from .screening import APART, KEPT
 from .survey import Survey
 
-# In a first round, a screened pose is refined if it has this fraction of the best one's loss. For a
-# CT, it must also be among this many best.
-_PROMISING, _MOST_PROMISING = 0.6, 5
+# In a first round, a screened pose is refined if it has this fraction of the best one's loss.
+_PROMISING = 0.6
+# Of a CT's screened poses, at most this many are refined in a first round, and in a later one.
+_MOST_AT_FIRST, _MOST_LATER = 5, 8
 # A pose goes on to the finest pyramid level if it has this fraction of the best one's score.
 _CLOSE = 0.72
 # Only perspective tells a body from its mirror image, and a small body shows little perspective. So
@@ -118,13 +119,13 @@ def refine_candidates(
         found = refine(volume, scene, LocalNCC(), RANKING_SOLVER, queue.levels)
         where = volume, scene, region, found.values
         loss = choose(survey.is_small, lambda: _sized(*where, found.loss), lambda: found.loss)
-        following, candidates, goes_on = _advance(queue, found.values, loss, survey, region)
-        xp, waiting = library(following), (following.entries.poses, following.is_waiting)
+        following, ranked, candidates, goes_on = _advance(queue, found.values, loss, survey, region)
+        xp = library(following)
         is_coarse_done = xp.asarray(following.is_finest) & ~xp.asarray(queue.is_finest)
         # A small body has too few pixels to be judged at a lower resolution.
         is_hopeless = choose(
             is_coarse_done & ~xp.asarray(survey.is_small),
-            lambda: ~any_may_match(volume, survey.views, region, *waiting),
+            lambda: ~any_may_match(volume, survey.views, region, ranked),
             lambda: np.False_,
         )
         candidates = candidates._replace(is_hopeless=is_hopeless)
@@ -172,12 +173,12 @@ def _first_queue(
     middle = pivot(outline, survey.views.camera, best, region)
     mirrored = Pose(matmul(reflection(beam, middle), best.matrix))
     poses, losses = with_first(mirrored, kept.poses).matrix, jnp.roll(kept.losses, 1).at[0].set(0)
-    is_promising = losses < _PROMISING * kept.losses[0]
-    is_promising &= survey.is_small | (_NUMBERS <= _MOST_PROMISING)
+    is_promising = losses < is_first * _PROMISING * kept.losses[0]
+    is_promising &= survey.is_small | (_NUMBERS <= jnp.where(is_first, _MOST_AT_FIRST, _MOST_LATER))
     is_new = (losses[:, None] != refined.sources).all(1)
-    is_waiting = jnp.where(is_first, is_promising, losses < 0) & is_new
+    is_waiting = is_promising & is_new & (losses < 0)
     sources = jnp.where(is_waiting | ~is_new, losses, 0)
-    # A pose that has not been screened has a positive loss, and no mirror image worth trying.
+    # Before any screening the losses are positive, and there is no best pose to mirror.
     is_waiting |= (_NUMBERS == 0) & (kept.losses[0] <= 0)
     if start is not None:
         is_start = (_NUMBERS == KEPT - 1) & tries_start
@@ -190,8 +191,12 @@ def _first_queue(
 @stage
 def _advance(
     queue: _Queue, pose: Pose, loss: Float[Array, ""], survey: Survey, region: Region
-) -> tuple[_Queue, Candidates, Bool[Array, ""]]:
-    """Record a solution. Returns the next queue, the candidates so far, and whether to go on."""
+) -> tuple[_Queue, Scored, Candidates, Bool[Array, ""]]:
+    """Record a solution.
+
+    Returns the next queue; the mirror image and the distinct poses so far, best first; the
+    candidates among those; and whether to go on.
+    """
     result = Scored(pose, jnp.where(jnp.isfinite(loss), loss, 0))
     entries = jax.tree.map(lambda each, one: each.at[queue.number].set(one), queue.entries, result)
     is_waiting = queue.is_waiting & (_NUMBERS != queue.number)
@@ -216,7 +221,7 @@ def _advance(
     following = _queue(entries, is_waiting, queue.is_finest | is_level_done, refined)
     # The confidence comes from the last solution, so a best pose that was not last is solved again.
     is_winner_last = (following.number == queue.number) | ~queue.is_waiting.any()
-    return following, candidates, ~(queue.is_finest & is_level_done & is_winner_last)
+    return following, ranked, candidates, ~(queue.is_finest & is_level_done & is_winner_last)
 
 
 def _queue(

@@ -35,8 +35,6 @@ from .survey import has_small_core, survey_of
 # - correlate again, over the whole range and with directions between those that were tried;
 # - with one view and no start, repeat the first round at an unusual distance from the source.
 _FROM_START, _FIRST, _MORE_STARTS, _STAGGERED, _UNUSUAL = range(-1, 4)
-# Of n hypotheses for a CT, this many times the square root of n are worth screening.
-_WORTH_SCREENING = 2.3
 
 
 class _Progress(NamedTuple):
@@ -108,12 +106,8 @@ def find(
 
         def new_starts() -> tuple[Pose, Any]:
             hypotheses = _hypotheses(start, search, is_first, survey.is_small)
-            tried = xp.asarray(hypotheses.direction_count * hypotheses.template_count)
-            count = xp.where(
-                survey.is_small, STARTS, xp.minimum(_WORTH_SCREENING * tried**0.5, STARTS)
-            )
             starts = add_starts(volume, survey, region, start, hypotheses, index, last.starts)
-            return starts, count.astype(np.int32)
+            return starts, _worth_screening(hypotheses, survey.is_small)
 
         starts, count = choose(
             is_first | (kind == _STAGGERED), new_starts, lambda: (last.starts, last.count)
@@ -149,6 +143,16 @@ def _hypotheses(start: Pose | None, search: Search, is_first: Any, is_small: Any
         return choose(is_small, lambda: about_start(near, 3), lambda: about_start(search, 2))
 
     return choose(is_first, likely, lambda: staggered(about_start(search, 3)))
+
+
+def _worth_screening(hypotheses: Hypotheses, is_small: Any) -> Any:
+    """How many starts to screen. The more hypotheses, the more chance peaks outrank the right one.
+
+    A small body is tried at every place in the X-ray as well, so it gets all of its starts.
+    """
+    xp = library(hypotheses, is_small)
+    count = xp.sqrt(hypotheses.direction_count * hypotheses.template_count)
+    return xp.where(is_small, STARTS, xp.clip(count, 2 * BATCH, STARTS)).astype(np.int32)
 
 
 def _identities(*shape: int) -> Pose:

@@ -88,9 +88,10 @@ def _window_to_correlate(
         count = jnp.where(_is_whole(outline), hypotheses.upright_count, hypotheses.direction_count)
         hypotheses = hypotheses._replace(direction_count=count)
     else:
-        # A rotation about the pivot also moves the point in the middle of the beam.
+        # A rotation about the pivot also moves the point in the middle of the beam. That is
+        # independent of the shift, so the two add as a root sum of squares.
         swing = 2 * jnp.sin(hypotheses.most_turn / 2) * length(survey.point - frame.anchor)
-        reach = hypotheses.most_shift + swing + frame.width / SIDE
+        reach = jnp.hypot(hypotheses.most_shift, swing) + frame.width / SIDE
         anchor = start.inverse().apply(frame.anchor)
         placement = Placement(turns, anchor, extent, jnp.asarray(reach))
     return hypotheses, frame, placement, templates_of(view, frame, hypotheses)

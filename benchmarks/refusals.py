@@ -49,7 +49,7 @@ def row(name: str, way: str) -> dict[str, Any]:
         inputs = case.xrays[0], case.starts["wide"]
         inputs = spoiled(name, way, number) if way in SPOILED else inputs
         result = jf.register(ready, *inputs, search=TOO_FAR.get(way, jf.Search()))
-        said[jf.Status(int(result.status)).name] += 1
+        said[result.status_name] += 1
         fooled += bool(result.ok) and not case.error(result.pose, 1) < 2
     statuses = ", ".join(f"{count} {status}" for status, count in said.most_common())
     return {"input": way, "set": name, "wrong but ok": fooled, "statuses": statuses}

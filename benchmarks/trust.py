@@ -44,7 +44,7 @@ def outcome(trial: Trial) -> dict[str, Any]:
     elif len(cameras) > 1:
         error = mtre
     errors = {"error": error, "mRPD": across, "mTRE": mtre, "predicted": np.sqrt(variances).mean()}
-    status = jf.Status(int(result.status)).name
+    status = result.status_name
     return {"status": status, "is_told": status in _DISAGREEMENTS.get(trial.group, ()), **errors}
 
 

@@ -97,7 +97,7 @@ def check_rivals(
         return last._replace(verdict=verdict)
     xrays = with_cameras(xrays, [camera.exact() for camera in last.cameras])
     canvas = job.canvas_for(xrays) if is_default(job.objective) else canvas_for(xrays)
-    where = job.region, last.pose, canvas, verdict
+    where = job.region, last.pose, start, canvas, verdict
     wanted = is_wanted & (verdict.status == 0)
     repeats = find_repeats(job.whole or job.volume, is_part, xrays, *where, wanted)
     mm = np.inf if search is None or start is None else search.mm

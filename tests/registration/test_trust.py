@@ -1,5 +1,6 @@
 """Wrong poses that must not be ok, right ones that must, and registering from clicks."""
 
+import jax
 import numpy as np
 import pytest
 from scenes import TRUTH, camera, mrpd, off, spine, xray
@@ -26,6 +27,16 @@ def clicks(cameras, count):
 def test_a_vertebra_that_settles_on_its_neighbor_is_not_ok(part):
     result = jf.register(spine(), xray(), LEVEL_OFF, search=None, **part)
     assert mrpd(result.pose) > 20 and not result.ok
+
+
+def test_the_right_vertebra_is_found_after_a_wrong_one_has_drifted_in_depth():
+    ct, truth = jf.prepare(jf.phantoms.lumbar()), jf.Pose.from_euler((3, -5, 8), (6, -10, 4))
+    view = jf.Camera.carm(primary=25, sdd=1100, sod=750, shape=(256, 256), spacing=1.2)
+    pixels = jf.Detector()(jf.render(ct, view, truth), key=jax.random.key(0))
+    start = truth @ jf.Pose.from_euler((0, 0, 0), (2, -4, -36))
+    result = jf.register(ct, jf.Xray.from_intensity(pixels, view), start, labels=2, search=None)
+    assert result.status == jf.Status.AMBIGUOUS
+    assert jf.mrpd(result.alternatives[1], truth, np.asarray(result.center)[None], view) < 2
 
 
 def test_tracking_does_not_follow_a_jump_onto_the_next_vertebra():

@@ -6,6 +6,8 @@ and those that correlate nearly as well as the pose are refined.
 
 If only a part of the volume was registered, by labels or a radius, its true place may lie outside
 the X-ray. The check then asks whether another part of the volume explains the same pixels better.
+A part that settles on its neighbor turns and moves in depth to fit it, which hides the repeats. So
+they are also looked for with the start's rotation and depth.
 """
 
 from collections.abc import Sequence
@@ -16,6 +18,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ...control import choose, repeat, staged, take
+from ...geometry.camera import Camera
 from ...geometry.eager import library
 from ...geometry.pose import Pose
 from ...geometry.xray import Xray
@@ -33,7 +36,7 @@ from ..views import View
 from .correlate import features
 from .refinement import RANKING_SOLVER
 
-#: The most repeats that are refined.
+#: The most repeats of a pose that are refined.
 REPEATS = 3
 # The X-ray is resampled to this many pixels a side. The DRR is twice as wide, and reaches at least
 # this many mm past the X-ray on each side.
@@ -62,6 +65,7 @@ def find_repeats(
     xrays: Sequence[Xray],
     region: Region,
     pose: Pose,
+    start: Pose | None,
     canvas: int,
     verdict: Assessment,
     is_wanted: Bool[ArrayLike, ""],
@@ -71,30 +75,46 @@ def find_repeats(
     If `is_part`, only `region` was registered, and `volume` is the whole volume. Unless the check
     `is_wanted`, nothing is computed and no repeat is returned.
     """
-    xp, center = library(verdict, pose, is_wanted), verdict.center
+    xp, center = library(verdict, pose, start, is_wanted), verdict.center
     traced = xp is not np
+
+    # The poses to shift: the checked one, itself for each repeat, and then the start.
+    bases = xp.stack([xp.asarray(pose.matrix)] * (REPEATS + 1))
+    if has_start := is_part and start is not None:
+        aligned = _aligned(start, pose, center, xrays[0].require_camera())
+        bases = xp.concatenate([bases, aligned[None]])
 
     def look() -> tuple[Any, Any]:
         radius = xp.asarray(region.radius) + np.float32(0 if is_part else _REACH)
         views = windows(xrays, pose, region.center, radius, canvas)
-        *images, steps = _compared(volume, views, center, pose)
-        shifts, heights = _peaks(*map(xp.asarray, images))
-        return (shifts[..., None] * xp.asarray(steps)).sum(1), heights
 
-    nothing = np.zeros((REPEATS + 1, 3), np.float32), np.zeros(REPEATS + 1, np.float32)
+        def peaks_at(matrix: Any) -> tuple[Any, Any]:
+            *images, steps = _compared(volume, views, center, Pose(jnp.asarray(matrix)))
+            shifts, heights = _peaks(*map(xp.asarray, images))
+            return (shifts[..., None] * xp.asarray(steps)).sum(1), heights
+
+        if not has_start:
+            return peaks_at(bases[0])
+        pairs = zip(peaks_at(bases[0]), peaks_at(bases[-1]), strict=True)
+        return tuple(xp.concatenate([own, other[1:2]]) for own, other in pairs)
+
+    count = len(bases)
+    nothing = np.zeros((count, 3), np.float32), np.zeros(count, np.float32)
     shifts, heights = choose(is_wanted, look, lambda: nothing)
-    starts = xp.asarray(pose.matrix) + xp.pad(shifts[..., None], ((0, 0), (0, 1), (3, 0)))
+    order = xp.argsort(xp.where(np.arange(count) == 0, -np.inf, -heights), stable=True)
+    shifts, heights = shifts[order], heights[order]
+    starts = bases[order] + xp.pad(shifts[..., None], ((0, 0), (0, 1), (3, 0)))
     last = (heights[1:] > xp.maximum(_CLOSE * heights[0], 0)).sum(dtype=np.int32)
 
     # If a part was registered, the whole volume has no loss on these pixels yet. It is then first
     # refined with no shift, to have something to compare the repeats with.
     def refine_next(state: Any) -> tuple[Any, None, Any]:
         number, matrices, losses = state
-        start = Pose(jnp.asarray(starts[number]))
-        ball = _same_pixels(region, center, pose, start) if is_part else region
-        near = scene_at(volume.outline, xrays, ball, start, canvas)
+        moved = Pose(jnp.asarray(starts[number]))
+        ball = _same_pixels(region, center, pose, moved) if is_part else region
+        near = scene_at(volume.outline, xrays, ball, moved, canvas)
         found = refine(volume, near, LocalNCC(), RANKING_SOLVER, ALL_LEVELS)
-        is_this = np.arange(REPEATS + 1) == number
+        is_this = np.arange(count) == number
         matrices = xp.where(is_this[:, None, None], xp.asarray(found.values.matrix), matrices)
         losses = xp.where(is_this, xp.asarray(found.loss), losses)
         return (number + 1, matrices, losses), None, number < last
@@ -102,7 +122,7 @@ def find_repeats(
     first = (
         np.int32(not is_part),
         starts,
-        xp.asarray(verdict.loss) * np.eye(REPEATS + 1, dtype="f4")[0],
+        xp.asarray(verdict.loss) * np.eye(count, dtype="f4")[0],
     )
     _, matrices, losses = choose(
         last > 0, lambda: repeat(refine_next, first, traced=traced)[0], lambda: first
@@ -127,6 +147,15 @@ def pivot_moves(
     point = (matrix[:3, :3].T * (xp.asarray(center) - matrix[:3, 3])).sum(-1)
     changes = xp.asarray(others.matrix) - xp.asarray(reference.matrix)
     return (changes[:, :3, :3] * point).sum(-1) + changes[:, :3, 3]
+
+
+def _aligned(start: Pose, pose: Pose, center: Float[ArrayLike, "3"], camera: Camera) -> Any:
+    """The matrix of `start`, shifted across the beam until its pivot lies over that of `pose`."""
+    xp = library(start, pose, center, camera)
+    (move,) = pivot_moves(Pose(jnp.asarray(xp.asarray(pose.matrix)[None])), start, pose, center)
+    beam = xp.asarray(camera.direction)
+    across = move - beam * (move * beam).sum()
+    return xp.asarray(start.matrix) + xp.pad(across[:, None], ((0, 1), (3, 0)))
 
 
 @stage

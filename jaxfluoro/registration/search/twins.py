@@ -32,6 +32,7 @@ from ..refine import Scene, refine
 from ..result import Status
 from ..solve import FROM_COARSE
 from ..terms.correlation import LocalNCC
+from ..views import may_have_twin
 from .hypotheses import NEAR, Search, spiral
 from .refinement import RANKING_SOLVER
 
@@ -41,7 +42,7 @@ _SAME = 4.0
 
 def has_twin(volume: VolumePyramid, scene: Scene) -> bool:
     """Whether a twin must be looked for: for a mesh, in one view whose camera is not refined."""
-    return volume.depths is not None and len(scene.views.image) == 1 and scene.leeway is None
+    return may_have_twin(volume.depths is not None, len(scene.views.image)) and scene.leeway is None
 
 
 def with_twin(

@@ -6,7 +6,7 @@ unless `preview` shows that none of them matches.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp

@@ -31,6 +31,8 @@ _FIELDS = (100.0, 440.0)
 _MOST_DEPTHS, _DEPTH_STEP = 10, 1.17
 # A volume that fills this fraction of its box is a whole CT, whose z runs along the patient.
 _FILLED = 0.3
+# A body reaches this many standard deviations from its center of mass, as a uniform ball does.
+_BODY_SPREAD = 2.24
 
 
 def add_starts(
@@ -83,7 +85,7 @@ def _window_to_correlate(
     frame, extent = beam_frame(view.camera, survey.point), jnp.zeros((8, 3), jnp.float32)
     turns = _turns(start, hypotheses, frame)
     if start is None:
-        extent = jnp.clip(outline.corners - region.center, -region.radius, region.radius)
+        extent = _extent(outline, region)
         placement = Placement(turns, region.center, extent, jnp.zeros((), jnp.float32))
         count = jnp.where(_is_whole(outline), hypotheses.upright_count, hypotheses.direction_count)
         hypotheses = hypotheses._replace(direction_count=count)
@@ -153,6 +155,20 @@ def _turns(start: Pose | None, hypotheses: Hypotheses, frame: BeamFrame) -> Floa
     up = np.array([0, 0, 1], np.float32)
     z = jnp.sin(polar)[:, None] * jnp.cross(x, up) + jnp.cos(polar)[:, None] * up
     return jnp.stack([x, jnp.cross(z, x), z], 1)
+
+
+def _extent(outline: Outline, region: Region) -> Float[Array, "8 3"]:
+    """The box that the X-ray may be centered on: its corners' offsets from the region's center.
+
+    Unless the user chose a target, the box leaves out the air around the patient.
+    """
+    mass, points = outline.masses()
+    mass /= mass.sum() + 1e-30
+    middle = product(mass, points)
+    half = _BODY_SPREAD * jnp.sqrt(product(mass, (points - middle) ** 2))
+    half = jnp.where(region.has_target, jnp.inf, half)
+    corners = jnp.clip(outline.corners, middle - half, middle + half)
+    return jnp.clip(corners - region.center, -region.radius, region.radius)
 
 
 def _is_whole(outline: Outline) -> Any:

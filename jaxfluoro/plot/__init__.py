@@ -1,14 +1,20 @@
-"""Figures. All but `animation` draw on the given Matplotlib axes, or new ones, and return them."""
+"""Pictures of X-rays, registrations and segmentations.
+
+Most of these functions draw on the Matplotlib axes that you give them, or on new ones, and return
+the axes. `animation` and `scene` return objects of their own.
+"""
 
 from .history import convergence
 from .images import drr, overlay, xray
 from .joints import kinematics
 from .movie import animation
 from .plans import plan
+from .scenes import Scene, scene
 from .segmentation import path, signature, tissues
 from .spread import uncertainty
 
 __all__ = [
+    "Scene",
     "animation",
     "convergence",
     "drr",
@@ -16,6 +22,7 @@ __all__ = [
     "overlay",
     "path",
     "plan",
+    "scene",
     "signature",
     "tissues",
     "uncertainty",

@@ -1,10 +1,10 @@
-"""The part of an X-ray that an overlay shows, and the gray values that suit it."""
+"""The part of an X-ray that an overlay shows, and the contrast that suits it."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from ..geometry.camera import Camera
 from ..geometry.pose import Pose
@@ -14,11 +14,13 @@ from ..projection.pyramid import VolumePyramid
 #: The most pixels in which a window's longer side is drawn.
 SIDE = 576
 # A window is this many times as large as the bodies, and has at least this many pixels a side.
-_ROOM, _LEAST = 1.15, 128
-# One that would span more than this share of the image becomes the whole image.
-_MOST = 0.8
-# Shading is what a blur leaves whose sigma is one part in this many of the window's side.
-_SHADING = 30
+_MARGIN, _SMALLEST_SIDE = 1.15, 128
+# A window that would span more than this fraction of the image becomes the whole image.
+_LARGEST_FRACTION = 0.8
+# The shading is the image blurred by a Gaussian whose sigma is the window's side divided by this.
+_SIDE_PER_SIGMA = 30
+
+type _Image = Float[np.ndarray, "r c"]
 
 
 class Window(NamedTuple):
@@ -34,7 +36,7 @@ class Window(NamedTuple):
         return left, left + self.shape[1], top + self.shape[0], top
 
     def resized(self, shape: Sequence[int], most: float = 2) -> tuple[int, ...]:
-        """A shape at the scale at which this window is drawn, but at `most` times its size."""
+        """A shape at the scale at which this window is drawn, enlarged at `most` so many times."""
         scale = min(SIDE / max(self.shape), most)
         return tuple(max(2, round(scale * side)) for side in shape)
 
@@ -58,8 +60,8 @@ def box_around(camera: Camera, bodies: Sequence[tuple[VolumePyramid, Pose]]) -> 
 
 def window_on(box: Window, image: Window) -> Window:
     """A square about the box, or the whole image if that would be nearly as large."""
-    side = max(round(_ROOM * max(box.shape)), _LEAST)
-    if side > _MOST * max(image.shape):
+    side = max(round(_MARGIN * max(box.shape)), _SMALLEST_SIDE)
+    if side > _LARGEST_FRACTION * max(image.shape):
         return image
     shape = np.minimum(side, image.shape)
     corner = np.clip(box.corner + (box.shape - shape) // 2, 0, image.shape - shape)
@@ -67,30 +69,56 @@ def window_on(box: Window, image: Window) -> Window:
 
 
 def enhanced(view: Xray, window: Window, box: Window) -> Xray:
-    """The X-ray with most of its broad shading taken off, so that bones stand out.
-
-    Its values run from -1 to 1, with their best contrast at those that the box holds.
-    """
-    from scipy.ndimage import gaussian_filter
-
-    mask = np.asarray(view.mask)
-    shape = window.resized(mask.shape, most=1)
-    planes = [_resized(plane, shape) for plane in (np.where(mask, view.image, 0), mask)]
-    # The shading is smooth, so it is found on a grid with two pixels to its sigma.
-    coarse = np.ceil(np.multiply(mask.shape, 2 * _SHADING / max(window.shape))).astype(int)
-    blurred = [_resized(gaussian_filter(_resized(plane, coarse), 2), shape) for plane in planes]
-    sharp, broad = (image / np.maximum(weight, 1e-6) for image, weight in (planes, blurred))
-    detail, is_seen = sharp - 0.9 * broad, planes[1] >= 0.5 * planes[1].max()
-
-    ends = np.array([box.corner, np.add(box.corner, box.shape)]) * shape // mask.shape
-    inside = tuple(slice(start, stop) for start, stop in ends.T)
-    values = detail[inside][is_seen[inside]] if is_seen[inside].any() else detail[is_seen]
-    low, middle, high = np.percentile(values, (5, 50, 95))
-    spread = max(0.8 * (high - low), 0.05 * np.ptp(values), 1e-30)
+    """The whole X-ray without most of its shading, from -1 to 1, with its contrast set in `box`."""
+    whole = Window((0, 0), view.image.shape)
+    shape = window.resized(whole.shape, most=1)
+    image, weight = resampled(view, whole, shape)
+    detail = without_shading(image, weight, max(window.shape) * shape[0] / whole.shape[0])
+    is_seen = weight >= 0.5 * weight.max()
+    middle, spread = contrast_of(detail[pixels_in(box, whole, is_seen)])
     return Xray(np.tanh((detail - middle) / spread), mask=is_seen)
 
 
-def _resized(image: Any, shape: Any) -> Float[np.ndarray, "r c"]:
+def resampled(view: Xray, window: Window, shape: Any) -> tuple[_Image, _Image]:
+    """A window of the X-ray in `shape` pixels, and the fraction of each that is in the mask."""
+    (top, left), (rows, columns) = window
+    part = np.s_[top : top + rows, left : left + columns]
+    mask = np.asarray(view.mask)[part]
+    weight = _resized(mask, shape)
+    image = _resized(np.where(mask, np.asarray(view.image)[part], 0), shape)
+    return image / np.maximum(weight, 1e-6), weight
+
+
+def without_shading(image: _Image, weight: _Image, side: float) -> _Image:
+    """The image minus 90% of its local mean, for a window that is `side` of its pixels wide."""
+    from scipy.ndimage import gaussian_filter
+
+    # The shading is smooth, so it is found on a coarse grid, on which its sigma is two pixels.
+    coarse = np.ceil(np.multiply(image.shape, 2 * _SIDE_PER_SIGMA / side))
+    total, count = (
+        _resized(gaussian_filter(_resized(plane, coarse), 2), image.shape)
+        for plane in (image * weight, weight)
+    )
+    return image - 0.9 * total / np.maximum(count, 1e-6)
+
+
+def pixels_in(
+    box: Window, window: Window, is_seen: Bool[np.ndarray, "r c"]
+) -> Bool[np.ndarray, "r c"]:
+    """The seen pixels of a resampled window that lie in the box, or all of them if none does."""
+    ends = np.array([box.corner, np.add(box.corner, box.shape)]) - window.corner
+    inside = np.zeros_like(is_seen)
+    inside[*(slice(*pair) for pair in (ends.clip(0) * is_seen.shape // window.shape).T)] = True
+    return inside & is_seen if (inside & is_seen).any() else is_seen
+
+
+def contrast_of(values: Float[np.ndarray, " n"]) -> tuple[float, float]:
+    """The value to show as middle gray, and the distance from it that is nearly white or black."""
+    low, middle, high = np.percentile(values, (5, 50, 95))
+    return float(middle), float(max(0.8 * (high - low), 0.05 * np.ptp(values), 1e-30))
+
+
+def _resized(image: Any, shape: Any) -> _Image:
     from PIL import Image
 
     picture = Image.fromarray(np.asarray(image, np.float32))

@@ -7,7 +7,7 @@ from typing import Any
 from .. import io
 from ..motion.warping import displacement_field, warp
 from ..registration.bodies import register_bodies
-from . import common, several
+from . import common, reports, several
 from .landmarks import add_body_landmarks, add_landmarks, body_landmarks_from, landmarks_from
 from .method import add_method
 from .named import refuse
@@ -30,6 +30,7 @@ def add_commands(subparsers: Any) -> None:
     add("--no-search", action="store_true", help="only refine each body")
     add_landmarks(parser)
     add_body_landmarks(group)
+    reports.add_report(parser)
     add_method(parser, paths=False, parts=False)
 
 
@@ -44,7 +45,8 @@ def run(arguments: argparse.Namespace) -> int:
         refuse(arguments, ("landmarks", "clicks"), "{} is for one CT; give --body-landmarks")
     elif arguments.landmarks:
         refuse(arguments, ["body_landmarks"], "give --landmarks or {}, not both")
-    common.check_outputs(arguments, "output", "warped", "field")
+    common.check_outputs(arguments, "output", "warped", "field", "report")
+    reports.check_report(arguments)
     common.check_suffix(arguments.output, ".json")
     common.check_suffix(arguments.warped, ".nii", ".nii.gz")
     common.check_suffix(arguments.field, ".nrrd", ".nii", ".nii.gz", ".h5")
@@ -68,5 +70,6 @@ def run(arguments: argparse.Namespace) -> int:
         written += filter(None, (arguments.warped, arguments.field))
     elif arguments.warped or arguments.field:
         common.say("warning", "the warped CT and its field are written only if every label is ok")
+    written += reports.write_if_asked(arguments, volume, xrays, results)
     kind = "bodies" if arguments.body else "labels"
-    return several.report(entries, kind, written, several.advice_on_starts(keys, starts))
+    return several.summarize(entries, kind, written, several.advice_on_starts(keys, starts))

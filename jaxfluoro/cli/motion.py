@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -24,6 +24,22 @@ from . import common, several
 from .named import add_named, by_key, refuse
 
 _ORDERS = ["".join(axes) for case in ("xyz", "XYZ") for axes in itertools.permutations(case)]
+
+
+class Written(NamedTuple):
+    """What `write_runs` wrote, after any smoothing.
+
+    Attributes:
+        entries: The entries of the JSON.
+        runs: Each body's results, for the frames that were tracked, in the order of the file.
+        numbers: The indices of those frames in the file.
+        indices: Their indices in the order in which they were tracked.
+    """
+
+    entries: list[several.Entry]
+    runs: dict[Any, Result]
+    numbers: np.ndarray
+    indices: np.ndarray
 
 
 def add_motion(parser: argparse.ArgumentParser) -> None:
@@ -69,8 +85,8 @@ def write_runs(
     results: Mapping[Any, Result],
     files: Mapping[Path, Sequence[Any]],
     joints: Mapping[Any, Any],
-) -> list[several.Entry]:
-    """Write `files` and the kinematics of `joints`, and return the entries of the JSON."""
+) -> Written:
+    """Write the poses to `files`, and the kinematics of `joints`."""
     frames = frames_in(arguments.xrays[0].expanduser())
     # A gap in the numbers of a folder's pictures is a gap in time.
     times = np.array(frames.numbers if isinstance(frames, FolderFrames) else range(len(frames)))
@@ -104,7 +120,8 @@ def write_runs(
         io.write_kinematics(arguments.kinematics, motions, times=seconds)
     if arguments.plot:
         write_figure(arguments.plot, _drawn(motions, np.unique(places), seconds))
-    return entries
+    numbers, indices = np.unique(places, return_index=True)
+    return Written(entries, {key: _at(run, numbers) for key, run in runs.items()}, numbers, indices)
 
 
 def _in_place(run: Result, places: np.ndarray, count: int) -> Result:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import io, plot
+from .. import io
+from ..plot.plans import draw_named
 from ..registration.result import Result
 from .common import plain
 
@@ -35,10 +36,7 @@ def plan_from(arguments: argparse.Namespace) -> Plan:
 def draw_plan(plan: Plan, result: Result, axes: Sequence[Any]) -> None:
     """Draw the plan on the axes of each view."""
     for view, ax in enumerate(axes):
-        for label, points in plan:
-            plot.plan(
-                result, points if len(points) == 1 else points[None], view, labels=[label], ax=ax
-            )
+        draw_named(result, plan, view, ax)
 
 
 def notes_on(plan: Plan, result: Result) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from ..projection.prepared import Prepared, prepare
 from ..registration.register import register
 from ..registration.result import Result
 from ..registration.search import Search
-from . import common
+from . import common, reports
 from .landmarks import add_landmarks, landmarks_from
 from .method import add_method, method_from
 from .plans import add_plan, draw_plan, notes_on, plan_from
@@ -57,12 +57,14 @@ def add_commands(subparsers: Any) -> None:
     add("--labels", type=int, nargs="+", help="register only these labels of --label-map")
     add_landmarks(parser)
     add_plan(parser)
+    reports.add_report(parser)
     add_method(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Register and write. The exit status is 1 if the pose cannot be trusted."""
-    common.check_outputs(arguments, "output", "overlay", "transform", "write_camera")
+    common.check_outputs(arguments, "output", "overlay", "transform", "write_camera", "report")
+    reports.check_report(arguments)
     camera_files = arguments.write_camera or []
     if len(camera_files) not in (0, len(arguments.xrays)):
         raise ValueError(f"give --write-camera once for each of the {len(arguments.xrays)} X-rays")
@@ -91,6 +93,9 @@ def run(arguments: argparse.Namespace) -> int:
     figure = _draw(ready, xrays, result.pose, bool(result.ok))
     draw_plan(plan, result, figure.axes)
     write_figure(arguments.overlay, figure)
+    # A plan's labels are often made from its file's name, so the report numbers its items instead.
+    numbered = {str(number): points for number, (_, points) in enumerate(plan, start=1)}
+    report = reports.write_if_asked(arguments, ready, xrays, result, plan=numbered)
     if not result.ok:
         common.say("error", f"{result.message}. {arguments.overlay} shows the best pose found")
         return 1
@@ -98,7 +103,7 @@ def run(arguments: argparse.Namespace) -> int:
         io.write_pose(arguments.transform, result.pose)
     for path, camera in zip(camera_files, result.cameras, strict=False):
         io.write_camera(path, camera)
-    paths = arguments.output, arguments.overlay, arguments.transform, *camera_files
+    paths = arguments.output, arguments.overlay, arguments.transform, *camera_files, *report
     written = (str(path) for path in paths if path)
     score = f"a score of {float(result.score):.2f}"
     print(f"Registered with {score} and a {result.error_in_words()}. Wrote {', '.join(written)}")

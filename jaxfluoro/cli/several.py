@@ -75,7 +75,7 @@ def write_entries(path: Path, entries: Sequence[Entry]) -> None:
         scratch.write_text(json.dumps(rows, indent=1) + "\n")
 
 
-def report(
+def summarize(
     entries: Sequence[Entry], kind: str, written: Sequence[Path], advice: Mapping[Any, str]
 ) -> int:
     """Say what was written, and each body's first failure. The exit status is 1 if there is one.

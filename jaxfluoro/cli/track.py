@@ -2,6 +2,7 @@
 
 import argparse
 import contextvars
+import dataclasses
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +14,7 @@ from ..io.run import Run
 from ..projection.prepared import prepare
 from ..registration.multibody.assembly import prepare_bodies
 from ..registration.tracking import track
-from . import common, motion, several, trial
+from . import common, motion, reports, several, trial
 from .method import add_method
 from .named import refuse
 from .progress import showing_searches
@@ -36,6 +37,7 @@ def add_commands(subparsers: Any) -> None:
     add("--labels", type=int, nargs="+", help="track only these labels, as one rigid part")
     add("--no-search", action="store_true", help="do not search when lost")
     motion.add_motion(parser)
+    reports.add_report(parser)
     add_method(parser, paths=False)
 
 
@@ -79,12 +81,23 @@ def run(arguments: argparse.Namespace) -> int:
 
     if folder is not None:
         folder.mkdir()
-    entries = motion.write_runs(arguments, {None: results} if is_one else results, files, joints)
+    saved = motion.write_runs(arguments, {None: results} if is_one else results, files, joints)
+    shown: Any = saved.runs[None] if is_one else saved.runs
+    if study is not None:
+        # A trial's bodies are named for their files, which may name the patient.
+        bodies, shown = (
+            {f"body {number}": by_name[key] for number, key in enumerate(keys, start=1)}
+            for by_name in (study.volumes, shown)
+        )
+    instants = _Instants(runs, saved.indices.tolist())
+    report = reports.write_if_asked(
+        arguments, bodies, instants, shown, labels=arguments.labels, frame_numbers=saved.numbers
+    )
     advice = several.advice_on_starts(keys, starts)
     if study is not None:
         advice = {name: trial.advice_on(arguments, name) for name in advice}
-    written = [*files, *filter(None, (arguments.kinematics, arguments.plot))]
-    return several.report(entries, "frames" if is_one else "poses", written, advice)
+    written = [*files, *filter(None, (arguments.kinematics, arguments.plot)), *report]
+    return several.summarize(saved.entries, "frames" if is_one else "poses", written, advice)
 
 
 def _outputs(
@@ -97,20 +110,32 @@ def _outputs(
     arguments.output = [path for path, _ in files]
     for path in arguments.output:
         common.check_suffix(path, ".json", ".tra", ".jts")
-    common.check_outputs(arguments, "output", "kinematics", "plot")
+    common.check_outputs(arguments, "output", "kinematics", "plot", "report")
+    reports.check_report(arguments)
     return (None, dict(files)) if files else trial.default_outputs(arguments, keys)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Instants(Sequence):
+    """The X-rays of all views at some frames of the runs. They are decoded when indexed."""
+
+    runs: Sequence[Run]
+    frames: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __getitem__(self, index: Any) -> Any:
+        return [run[self.frames[index]] for run in self.runs]
+
+
 def _read_ahead(runs: Sequence[Run]) -> Iterator[list[Xray]]:
-    """Each instant's X-rays. The next are decoded in a thread while these are in use."""
-
-    def read(index: int) -> list[Xray]:
-        return [run[index] for run in runs]
-
+    """Each instant's X-rays. The next ones are decoded in a thread while these are in use."""
+    instants = _Instants(runs, range(len(runs[0])))
     with ThreadPoolExecutor(1) as pool:
-        instant = read(0)
-        for index in range(1, len(runs[0])):
-            following = pool.submit(contextvars.copy_context().run, read, index)
+        instant = instants[0]
+        for index in range(1, len(instants)):
+            following = pool.submit(contextvars.copy_context().run, instants.__getitem__, index)
             yield instant
             instant = following.result()
         yield instant

@@ -1,7 +1,7 @@
 """Pictures of X-rays, registrations and segmentations.
 
 Most of these functions draw on the Matplotlib axes that you give them, or on new ones, and return
-the axes. `animation` and `scene` return objects of their own.
+the axes. `animation` and `scene` return objects of their own, and `write_report` writes a file.
 """
 
 from .history import convergence
@@ -9,6 +9,7 @@ from .images import drr, overlay, xray
 from .joints import kinematics
 from .movie import animation
 from .plans import plan
+from .report import write_report
 from .scenes import Scene, scene
 from .segmentation import path, signature, tissues
 from .spread import uncertainty
@@ -26,5 +27,6 @@ __all__ = [
     "signature",
     "tissues",
     "uncertainty",
+    "write_report",
     "xray",
 ]

@@ -35,9 +35,10 @@ def checkerboard(view: Xray, bodies: _Bodies, window: Window, box: Window) -> Xr
     kinds = images.drrs[is_mesh].sum(0), images.drrs[~is_mesh].sum(0)
     drr = np.sum([kind / max(np.ptp(kind), 1e-30) for kind in kinds], axis=0)
     shown = []
-    for image in images.xray, drr:
+    # The DRR is a little darker, so that the squares can be told apart where the two agree.
+    for image, brightness in (images.xray, 0.1), (drr, -0.1):
         middle, spread = contrast_of(image[images.is_in_box])
-        shown.append(np.tanh((image - middle) / spread))
+        shown.append(brightness + 0.9 * np.tanh((image - middle) / spread))
     rows, columns = np.indices(drr.shape) * _SQUARES // max(drr.shape)
     return Xray(np.choose((rows + columns) % 2, shown), mask=images.is_seen)
 

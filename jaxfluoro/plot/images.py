@@ -58,7 +58,7 @@ def overlay(
             drawn.
         style: "edges" draws the DRR's edges, or the outline of a mesh's shadow, on the X-ray. They
             should follow the X-ray's own edges. "checkerboard" shows the X-ray and the DRR in
-            alternate squares, and edges should run unbroken from one square to the next.
+            alternate squares, the DRR's a little darker. Edges should run unbroken across them.
             "difference" subtracts the DRR, scaled to fit, from the X-ray. The bodies should fade
             to gray, while a wrong pose leaves a bright rim on one side and a dark rim on the other.
         labels: With one pose, the values in the volume's label map of the part to draw.

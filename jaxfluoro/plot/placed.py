@@ -27,19 +27,26 @@ class Placed(NamedTuple):
     pose: Any
 
 
-def placed_bodies(
-    volumes: Volumes, poses: Poses, labels: LabelChoice | None = None
-) -> dict[Any, Placed]:
-    """Each body that has a pose, by its name or label. A single volume has the key None."""
+def prepared(volumes: Volumes, poses: Poses, labels: LabelChoice | None) -> Prepared | Bodies:
+    """The volumes, ready to render. With a dict of poses, a CT is cut into those labels."""
     is_one = isinstance(volumes, Volume | Prepared)
     if is_one and not isinstance(poses, Mapping):
-        return {None: Placed(prepare(volumes, labels).pyramid, _pose_of(poses))}
+        return prepare(volumes, labels)
     if labels is not None:
         raise ValueError(
             "labels= selects the part of one volume that is drawn at one pose; with several "
             "bodies, the keys of the dict of poses select them"
         )
-    bodies: Bodies = prepare_bodies(volumes, list(poses) if is_one else None)  # pyright: ignore
+    return prepare_bodies(volumes, list(poses) if is_one else None)  # pyright: ignore
+
+
+def placed_bodies(
+    volumes: Volumes, poses: Poses, labels: LabelChoice | None = None
+) -> dict[Any, Placed]:
+    """Each body that has a pose, by its name or label. A single volume has the key None."""
+    bodies = prepared(volumes, poses, labels)
+    if isinstance(bodies, Prepared):
+        return {None: Placed(bodies.pyramid, _pose_of(poses))}
     if not isinstance(poses, Mapping):
         poses = dict.fromkeys(bodies.keys, poses)  # pyright: ignore
     assert isinstance(poses, Mapping)

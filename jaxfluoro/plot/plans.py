@@ -1,6 +1,6 @@
 """Planned points and trajectories in a view, with their error."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,10 @@ def plan(
 
     Args:
         result: A registration.
-        points: In the volume: one point [3], points [n, 3], or trajectories
+        points: In the volume's own frame: one point [3], points [n, 3], or trajectories
             [n, (entry, target), 3], which are drawn as arrows.
-        view: The X-ray's place among those that were registered, from 0.
-        labels: A text for each point or trajectory.
+        view: The index of the X-ray among those that were registered, from 0.
+        labels: A text to write beside each point or trajectory (not values of a label map).
         ax: Axes that show this X-ray, such as `xray` and `overlay` return.
         color: Any of Matplotlib's.
     """
@@ -44,7 +44,7 @@ def plan(
         raise ValueError(f"the result has the views 0 to {len(result.cameras) - 1}, not {view}")
     pixels, radii, angles = (np.asarray(x)[view] for x in (projection[0], *projection.ellipses()))
     if len(labels) not in (0, len(pixels)):
-        raise ValueError(f"there are {len(labels)} labels for {len(pixels)} points or trajectories")
+        raise ValueError(f"labels has {len(labels)} texts for {len(pixels)} points or trajectories")
 
     ax = axes_or_new(ax)
     if not ax.images:
@@ -59,10 +59,22 @@ def plan(
             ax.add_patch(Ellipse(end, *2 * size, angle=angle, fill=False, zorder=4, **style))
         ax.plot(*ends.T, marker=".", markersize=4, linewidth=1, **style)
         if len(ends) == 2:
-            # The head stays clear of the target's ellipse.
+            # The arrowhead is drawn halfway along, so that it does not hide the target's ellipse.
             head = {"arrowstyle": "-|>", "shrinkA": 0, "shrinkB": 0, "linewidth": 1} | style
             ax.annotate("", ends.mean(0), (0.51, 0.49) @ ends, arrowprops=head)
         if len(labels):
             place = {"xytext": (7, 7), "textcoords": "offset points", "parse_math": False}
             ax.annotate(labels[index], ends[0], **place, **style)
     return ax
+
+
+def draw_named(result: Result, items: Iterable[tuple[str, Numbers]], view: int, ax: Any) -> None:
+    """Draw a plan's named points [3] and trajectories [2, 3], which are in the volume's frame."""
+    for name, points in items:
+        plan(
+            result,
+            np.reshape(points, (1, 2, 3) if np.size(points) == 6 else 3),
+            view,
+            labels=[name],
+            ax=ax,
+        )

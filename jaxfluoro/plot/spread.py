@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from ..geometry.camera import Camera
 from ..geometry.checks import Numbers
@@ -14,10 +15,28 @@ from .common import axes_or_new
 def uncertainty(
     result: Result, camera: Camera, point: Numbers | None = None, *, ax: Any = None, **style: Any
 ) -> Any:
-    """Draw the 95% ellipse of a point [3] of the volume, across and along a camera's beam.
+    """Draw the 95% error ellipse of one point, across and along a camera's beam.
 
-    The point is by default the pivot. `style`, such as a label, goes to Matplotlib's `plot`.
+    Args:
+        result: A registration.
+        camera: The camera whose beam gives the two axes.
+        point: A point [3] in the volume's own frame. By default it is the pivot, the point about
+            which the registration turned the volume.
+        ax: The axes to draw on.
+        style: Passed to Matplotlib's `plot`, such as `label="one view"`.
     """
+    outline = error_ellipse(result, camera, point)
+    ax = axes_or_new(ax)
+    ax.plot(*outline, **style)
+    ax.set(xlabel="error across the beam (mm)", ylabel="error along the beam (mm)")
+    ax.set_aspect("equal", adjustable="datalim")
+    return ax
+
+
+def error_ellipse(
+    result: Result, camera: Camera, point: Numbers | None = None
+) -> Float[np.ndarray, "2 n"]:
+    """The outline that `uncertainty` draws, as mm across and along the beam."""
     if result.status.ndim:
         raise ValueError("this draws one result, not a batch of them")
     if point is None:
@@ -25,14 +44,10 @@ def uncertainty(
     covariance = np.asarray(result.target_covariance(point), float)
     beam = np.asarray(camera.rays(camera.project(result.pose.apply(point)))[1], float)
     beam /= np.linalg.norm(beam)
-    # Across the beam, show the direction that is least certain.
-    flat = np.eye(3) - np.outer(beam, beam)
-    axes = np.stack([np.linalg.eigh(flat @ covariance @ flat)[1][:, -1], beam])
+    # Of all the directions across the beam, show the one that is least certain.
+    across = np.eye(3) - np.outer(beam, beam)
+    axes = np.stack([np.linalg.eigh(across @ covariance @ across)[1][:, -1], beam])
     variances, directions = np.linalg.eigh(axes @ covariance @ axes.T)
     angles = np.linspace(0, 2 * np.pi, 100)
-    outline = directions * np.sqrt(variances.clip(0)) @ np.stack([np.cos(angles), np.sin(angles)])
-    ax = axes_or_new(ax)
-    ax.plot(*RADIUS_95 * outline, **style)
-    ax.set(xlabel="error across the beam (mm)", ylabel="error along the beam (mm)")
-    ax.set_aspect("equal", adjustable="datalim")
-    return ax
+    circle = np.stack([np.cos(angles), np.sin(angles)])
+    return RADIUS_95 * directions * np.sqrt(variances.clip(0)) @ circle

@@ -30,6 +30,8 @@ def surface_of(body: VolumePyramid, most_triangles: int) -> Surface:
         values = buffer[start : start + shape.prod()].reshape(shape)
         threshold = _threshold(values) if body.depths is None else band_of(frame)
         indices, triangles = _surface_net(values - threshold)
+        if np.linalg.det(frame) < 0:
+            triangles = triangles[:, ::-1]  # Mirrored voxels would turn the surface inside out.
         surface = indices @ frame[:3, :3].T + frame[:3, 3], triangles
         if len(triangles) <= most_triangles:
             break

@@ -59,3 +59,26 @@ def test_the_gray_window_suits_the_body_and_the_zoom_can_be_refused():
         assert (ax.get_xlim(), ax.get_ylim()) == ((-0.5, 600.5), (400.5, -0.5))
     with pytest.raises(ValueError, match=r"the poses name \['tibia'\]"):
         drawn({"femur": BOX}, {"tibia": shifted(0, 0)})
+
+
+def test_the_difference_vanishes_and_the_checkerboard_joins_up_only_at_the_right_pose():
+    image = 3 * np.asarray(jf.render(BOX, CAMERA)) + 2
+
+    def pictures(style):
+        axes = (drawn(BOX, shifted(x, 0), image=image, style=style) for x in (0, 2))
+        return [(np.asarray(ax.images[0].get_array()), ax.images[0].get_extent()) for ax in axes]
+
+    def at(picture, column):
+        values, (left, _, _, top) = picture  # These windows are drawn at twice their size.
+        return values[int(2 * (209 - top)), int(2 * (column - left))]
+
+    # The box covers the columns 299 to 319, and four more to the right at the wrong pose.
+    right, wrong = pictures("difference")
+    assert max(abs(at(right, column)) for column in (301, 309, 321)) < 0.05
+    assert at(wrong, 301) > 0.5 and at(wrong, 321) < -0.5
+    # Column 321 lies in one of the DRR's squares, and column 301 in one of the X-ray's.
+    right, wrong = pictures("checkerboard")
+    assert at(wrong, 321) - at(wrong, 325) > 0.5 > at(right, 321) - at(right, 324)
+    assert at(wrong, 301) - at(wrong, 297) > 0.5
+    with pytest.raises(ValueError, match="style must be one of 'edges', "):
+        drawn(BOX, style="blend")

@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is not None:  # A program that calls this keeps its own JAX settings.
         return reporting(arguments.run, arguments)
     cache_compilation()
-    # The collector would go over all that the imports made, again and again, and at exit.
+    # This spares the garbage collector from scanning the imported modules over and over.
     gc.freeze()
     atexit.register(gc.freeze)
     with keeping_programs():
@@ -30,7 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def build_parser() -> Parser:
     """The parser of all commands."""
-    parser = Parser(prog="jaxfluoro", description="Find where a CT sits in an X-ray.")
+    parser = Parser(
+        prog="jaxfluoro",
+        description="Register CTs and meshes to X-rays, simulate X-rays, and map their tissues.",
+    )
     version = importlib.metadata.version("jaxfluoro")
     parser.add_argument("--version", action="version", version=f"jaxfluoro {version}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

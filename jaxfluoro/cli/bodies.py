@@ -18,16 +18,24 @@ from .volumes import volumes_from
 
 def add_commands(subparsers: Any) -> None:
     """Add `bodies`."""
-    about = "find a pose for each of several labels of a CT, or of several volumes and meshes"
+    about = (
+        "find a pose for each of several bodies: bones of one CT, or separate volumes and meshes"
+    )
     parser = common.add_command(subparsers, "bodies", about, run)
     group = several.add_bodies(parser, "--labels", "--bodies")
     add = parser.add_argument
-    add("-o", "--output", type=Path, default=Path("poses.json"), help="default: poses.json")
-    about = "also write the CT in its new posture: .nii or .nii.gz"
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("poses.json"),
+        help="the poses (default: %(default)s)",
+    )
+    about = "also write the CT, bent to follow the bones' poses, as .nii or .nii.gz"
     add("--warped", type=Path, metavar="FILE", help=about)
-    about = "also write that displacement field, for 3D Slicer: .nrrd, .nii, .nii.gz or .h5"
+    about = "also write that bending as a displacement field: .nrrd, .nii, .nii.gz or .h5"
     add("--field", type=Path, metavar="FILE", help=about)
-    add("--no-search", action="store_true", help="only refine each body")
+    add("--no-search", action="store_true", help="only refine each body's start, with no search")
     add_landmarks(parser)
     add_body_landmarks(group)
     reports.add_report(parser)

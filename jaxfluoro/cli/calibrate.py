@@ -13,16 +13,24 @@ from . import common
 
 def add_commands(subparsers: Any) -> None:
     """Add `calibrate`."""
-    about = "fit a camera to points and their pixels"
+    about = "fit a camera to known 3D points and the pixels at which an X-ray shows them"
     parser = common.add_command(subparsers, "calibrate", about, run)
     add = parser.add_argument
     add(
         "pairs",
         type=Path,
-        help="a table of x, y, z, column and row, in that order or under a header",
+        help="a table of x, y, z (mm, in the cameras' world), column and row, in that order or "
+        "under a header",
     )
-    add("--shape", type=int, nargs=2, required=True, metavar=("ROWS", "COLUMNS"))
-    add("-o", "--output", type=Path, default=Path("camera.json"), help="default: camera.json")
+    about = "the size of the X-ray in pixels"
+    add("--shape", type=int, nargs=2, required=True, metavar=("ROWS", "COLUMNS"), help=about)
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("camera.json"),
+        help="the camera (default: %(default)s)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

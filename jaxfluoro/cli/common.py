@@ -75,20 +75,20 @@ def reporting(run: Callable[[argparse.Namespace], Any], arguments: argparse.Name
 
 
 def say(kind: str, message: object) -> None:
-    """Print one line on standard error. Text from a file cannot steer the terminal."""
+    """Print one line on standard error. Control characters, which files may hold, become "?"."""
     line = "".join(c if c.isprintable() else "?" for c in " ".join(str(message).split()))
     print(f"jaxfluoro: {kind}: {line}", file=sys.stderr)
 
 
 def notes_of(result: Result) -> dict[str, Any]:
-    """What a pose's JSON says of the registration that found it."""
+    """The fields of a pose's JSON that describe the registration that found it."""
     notes: dict[str, Any] = {"ok": bool(result.ok), "message": result.message}
     for name in ("score", "center", "covariance"):
-        notes[name] = plain(getattr(result, name))
+        notes[name] = for_json(getattr(result, name))
     return notes | {"cameras": [camera_to_json(camera) for camera in result.cameras]}
 
 
-def plain(array: Any) -> Any:
+def for_json(array: Any) -> Any:
     """An array as lists for JSON, or None if it is not finite, since JSON has no NaN."""
     values = np.asarray(array, float)
     return values.tolist() if np.isfinite(values).all() else None

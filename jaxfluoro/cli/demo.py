@@ -27,7 +27,9 @@ def add_commands(subparsers: Any) -> None:
     about = "register a spine phantom to two simulated X-rays, and draw before and after"
     parser = common.add_command(subparsers, "demo", about, run)
     default = Path("jaxfluoro-demo.png")
-    parser.add_argument("-o", "--output", type=Path, default=default, help=f"default: {default}")
+    parser.add_argument(
+        "-o", "--output", type=Path, default=default, help="the figure (default: %(default)s)"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

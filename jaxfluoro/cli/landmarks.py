@@ -13,18 +13,20 @@ from .named import by_key
 def add_landmarks(parser: argparse.ArgumentParser) -> None:
     """Add `--landmarks` and `--clicks`."""
     about = (
-        "Three points in two views, or four in one, give the start. Each file is 3D Slicer's "
-        "markups or a table. Points are matched by label, or else by order."
+        "Landmarks are points of the volume that you have clicked in the X-rays. Three points in "
+        "two views, or four in one, give the starting pose. Each file holds 3D Slicer's markups or "
+        "a table. Points and clicks are matched by their names, or else by their order."
     )
     add = parser.add_argument_group("landmarks", about).add_argument
-    add("--landmarks", type=Path, metavar="FILE", help="points of the volume: x, y and z")
+    add("--landmarks", type=Path, metavar="FILE", help="x, y and z in the volume's frame")
     add(
         "--clicks",
         type=_file_or_none,
         action="append",
         metavar="FILE",
-        help="where an X-ray shows them; once for each X-ray, with 'none' for one without clicks "
-        "(default, for one X-ray: the column and row in the table of --landmarks)",
+        help="the pixels at which an X-ray shows the landmarks. Give it once for each X-ray, with "
+        "'none' for one without clicks (default, for one X-ray: the column and row in the table of "
+        "--landmarks)",
     )
 
 
@@ -59,7 +61,7 @@ def add_body_landmarks(group: Any) -> None:
         nargs="+",
         action="append",
         metavar=("NAME", "FILE"),
-        help="one body's name or label, its --landmarks, and its --clicks for each X-ray",
+        help="one body's name or label, its file of landmarks, and a file of clicks for each X-ray",
     )
 
 

@@ -13,27 +13,36 @@ from . import common
 
 def add_commands(subparsers: Any) -> None:
     """Add `learn`."""
-    about = "learn a CT's signatures from about one viewpoint, for `segment`"
+    about = "learn from a CT which tissues lie behind each pixel value near one view, for `segment`"
     parser = common.add_command(subparsers, "learn", about, run)
     common.add_volume(parser, labeled=False)
     parser.add_argument(
-        "-o", "--output", type=Path, default=Path("signatures.npz"), help="default: %(default)s"
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("signatures.npz"),
+        help="what was learned, the signatures (default: %(default)s)",
     )
-    common.add_pose(parser, "where the volume sits")
+    common.add_pose(parser, "the volume's pose")
     common.add_camera(parser)
     add, usual = parser.add_argument_group("learning").add_argument, ViewRange()
-    add("--views", type=int, help="the training views (default: 80, or 160 for a C-arm's range)")
+    add(
+        "--views",
+        type=int,
+        help="the number of simulated training views (default: 80, or 160 with --primary-range or "
+        "--secondary-range)",
+    )
     for flag, default, purpose in (
-        ("--source", usual.source, "the most mm that the source moves"),
-        ("--tilt", usual.tilt, "the most degrees that the detector tilts about each axis"),
-        ("--degrees", usual.degrees, "the most that the patient turns about each axis"),
-        ("--mm", usual.mm, "the most that the patient shifts along each axis"),
-        ("--primary-range", 0.0, "the most degrees that the C-arm turns from --primary"),
-        ("--secondary-range", 0.0, "the most degrees that it turns from --secondary"),
-        ("--bins", 50, "the bins of a path"),
-        ("--levels", 500, "the bins of pixel values"),
-        ("--steps", 3600, "the network's training steps"),
-        ("--seed", 0, "the source of randomness"),
+        ("--source", usual.source, "how far the source moves between training views, in mm"),
+        ("--tilt", usual.tilt, "how far the detector tilts about each axis, in degrees"),
+        ("--degrees", usual.degrees, "how far the patient turns about each axis, in degrees"),
+        ("--mm", usual.mm, "how far the patient shifts along each axis, in mm"),
+        ("--primary-range", 0.0, "how far the C-arm turns from --primary, in degrees"),
+        ("--secondary-range", 0.0, "how far it turns from --secondary, in degrees"),
+        ("--bins", 50, "the number of bins of HU in the histogram of each ray"),
+        ("--levels", 500, "the number of bins of pixel values"),
+        ("--steps", 3600, "the number of steps for which the network is trained"),
+        ("--seed", 0, "the seed of the random numbers"),
     ):
         add(flag, type=type(default), default=default, help=f"{purpose} (default: {default:g})")
 

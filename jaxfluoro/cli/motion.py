@@ -44,16 +44,16 @@ class Written(NamedTuple):
 
 def add_motion(parser: argparse.ArgumentParser) -> None:
     """Add the options for smoothing and kinematics."""
-    about = "Kinematics are those of each body against the first."
+    about = "The kinematics are the angles and shifts of each body relative to the first one."
     add = parser.add_argument_group("the motion", about).add_argument
-    add("--smooth", action="store_true", help="smooth the jitter away, in every output")
+    add("--smooth", action="store_true", help="smooth the poses over time, in every output")
     add("--kinematics", type=Path, metavar="FILE", help="write the joints' motion as .csv")
-    add("--plot", type=Path, metavar="FILE", help="draw it: .png, .jpg, .pdf or .svg")
-    about = "of the Cardan angles, such as XYZ; upper case for moving axes (default: xyz)"
+    add("--plot", type=Path, metavar="FILE", help="draw that motion: .png, .jpg, .pdf or .svg")
+    about = "the order of the Cardan angles, such as XYZ; upper case for moving axes (default: xyz)"
     add("--order", choices=_ORDERS, metavar="AXES", help=about)
     about = "a pose from a body's anatomical frame to its volume (default: the volume's axes)"
     add_named(add, "--anatomy", "NAME=FILE", about, Path)
-    add("--rate", type=float, metavar="HZ", help="frames a second, for the kinematics' times")
+    add("--rate", type=float, metavar="HZ", help="frames per second, for the kinematics' times")
 
 
 def files_of(output: Path, keys: Sequence[Any]) -> dict[Path, Sequence[Any]]:
@@ -92,7 +92,7 @@ def write_runs(
     times = np.array(frames.numbers if isinstance(frames, FolderFrames) else range(len(frames)))
     followed = arguments.frame or range(len(times))
     places = np.array(followed) % len(times)
-    runs = {key: _in_place(run, places, len(times)) for key, run in results.items()}
+    runs = {key: _in_file_order(run, places, len(times)) for key, run in results.items()}
     if arguments.smooth:
         if short := [key for key, run in runs.items() if np.asarray(run.ok).sum() < LEAST_FRAMES]:
             what = ", ".join(str(key) for key in short if key is not None) or "the run"
@@ -104,7 +104,7 @@ def write_runs(
         for key, run in runs.items()
     ]
     for path, keys in files.items():
-        poses = [_trusted(runs[key]) for key in keys]
+        poses = [_poses_if_ok(runs[key]) for key in keys]
         match path.suffix.lower():
             case ".tra":
                 io.write_tra(path, poses)
@@ -124,7 +124,7 @@ def write_runs(
     return Written(entries, {key: _at(run, numbers) for key, run in runs.items()}, numbers, indices)
 
 
-def _in_place(run: Result, places: np.ndarray, count: int) -> Result:
+def _in_file_order(run: Result, places: np.ndarray, count: int) -> Result:
     """A result for each of the file's frames, in their order. Skipped ones are not ok."""
     sources = np.full(count, -1)
     sources[places] = np.arange(len(places))
@@ -134,11 +134,11 @@ def _in_place(run: Result, places: np.ndarray, count: int) -> Result:
 
 
 def _at[Tree](tree: Tree, index: int | np.ndarray) -> Tree:
-    """Some frames. They are taken in NumPy, since JAX would compile for each field."""
+    """Some frames of a run, indexed in NumPy because JAX would compile for each field."""
     return jax.device_put(take(jax.device_get(tree), index))
 
 
-def _trusted(run: Result) -> Pose:
+def _poses_if_ok(run: Result) -> Pose:
     matrices = np.where(np.asarray(run.ok)[:, None, None], run.pose.matrix, np.nan)
     return Pose(jnp.asarray(matrices))
 

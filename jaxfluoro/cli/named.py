@@ -45,7 +45,7 @@ def by_key(flag: str, given: dict[Any, Any], keys: Iterable[Any]) -> dict[Any, A
 
 
 def refuse(arguments: argparse.Namespace, names: Iterable[str], reason: str) -> None:
-    """Refuse the first of these options that was given. `reason` has {} in the flag's place."""
+    """Refuse the first of these options that was given. The {} in `reason` becomes its flag."""
     for name in names:
         value = getattr(arguments, name, None)
         if value is not None and value is not False and value != {}:

@@ -10,9 +10,9 @@ import numpy as np
 from .. import io
 from ..plot.plans import draw_named
 from ..registration.result import Result
-from .common import plain
+from .common import for_json
 
-#: The label of each point or trajectory, and its one or two points.
+#: The label of each point or trajectory, and its one or two points in the volume's own frame.
 type Plan = list[tuple[str, np.ndarray]]
 
 
@@ -23,8 +23,9 @@ def add_plan(parser: argparse.ArgumentParser) -> None:
         type=Path,
         action="append",
         metavar="FILE",
-        help="points or trajectories of the volume, from 3D Slicer or a table, to draw on the "
-        "overlay and add to the JSON with their 95%% error ellipses; may be given several times",
+        help="planned points or trajectories in the volume's frame, from 3D Slicer or a table. "
+        "They are drawn on the overlay and added to the JSON with their 95%% error ellipses. May "
+        "be given several times",
     )
 
 
@@ -40,13 +41,13 @@ def draw_plan(plan: Plan, result: Result, axes: Sequence[Any]) -> None:
 
 
 def notes_on(plan: Plan, result: Result) -> dict[str, Any]:
-    """What a pose's JSON says of the plan."""
+    """The field of a pose's JSON that gives the plan's pixels and ellipses in each view."""
     entries = []
     for label, points in plan:
         projection = result.project(points)
         names = "pixels", "covariances", "semi_axes", "degrees"
         views = [
-            dict(zip(names, map(plain, parts), strict=True))
+            dict(zip(names, map(for_json, parts), strict=True))
             for parts in zip(*projection, *projection.ellipses(), strict=True)
         ]
         entries.append({"label": label, "points": points.tolist(), "views": views})

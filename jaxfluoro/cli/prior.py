@@ -13,15 +13,21 @@ from . import common
 
 def add_commands(subparsers: Any) -> None:
     """Add `prior`."""
-    about = "learn a prior for each view of registered X-rays, for `register --prior`"
+    about = "learn how DRR and X-ray values pair up at the true pose, for `register --prior`"
     parser = common.add_command(subparsers, "prior", about, run)
     common.add_volume(parser, labeled=False)
     common.add_xrays(parser)
     add = parser.add_argument
-    add("-o", "--output", type=Path, default=Path("prior.npz"), help="default: %(default)s")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("prior.npz"),
+        help="the prior (default: %(default)s)",
+    )
     common.add_pose(parser, "the true pose, or with --simulate a rough one")
     add("--simulate", action="store_true", help="use only the cameras, and simulate the pixels")
-    add("--seed", type=int, help="of the noise, with --simulate (default: 0)")
+    add("--seed", type=int, help="the seed of the noise, with --simulate (default: 0)")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,8 +1,9 @@
-"""Keeping programs for the next run.
+"""Keeping compiled programs on disk, so that the next command starts faster.
 
-JAX's cache saves compiling, but finds a program only after tracing and lowering it, which takes
-seconds for a search. So the stages are kept beside it, under their arguments' shapes. They are
-trusted as far as that folder is.
+JAX's own cache saves compiling, but it finds a program only after tracing and lowering it, which
+takes seconds for a search. So the functions marked with `@stage` are also stored beside that cache,
+where their name and their arguments' shapes find them. The files are pickles, so like JAX's cache
+the folder must be one that only the user can write to.
 """
 
 import contextlib
@@ -50,18 +51,20 @@ def _run(
     folder: Path, loaded: dict[Hashable, Any], program: Any, arrays: list[Any], settings: Hashable
 ) -> Any:
     kinds = tuple(None if array is None else jax.typeof(array) for array in arrays)
-    # Each loaded program's outputs have an unpickled layout, which makes their types unequal.
-    plain = tuple((k.shape, k.dtype, k.weak_type) if k is not None else k for k in kinds)
-    if (key := (program, settings, plain)) not in loaded:
+    # The key ignores memory layouts, because unpickled ones never compare as equal.
+    shapes = tuple((k.shape, k.dtype, k.weak_type) if k is not None else k for k in kinds)
+    if (key := (program, settings, shapes)) not in loaded:
         about = repr([program.__name__, settings, kinds, _environment()])
         name = hashlib.sha256(re.sub(" at 0x[0-9a-f]+", "", about).encode()).hexdigest()
-        loaded[key] = _kept(folder / name, lambda: _compiled(program, arrays, settings))
+        loaded[key] = _loaded_or_compiled(
+            folder / name, lambda: _compiled(program, arrays, settings)
+        )
     call, skeleton = loaded[key]
     return jax.tree.structure(skeleton).unflatten(call(arrays))
 
 
 def _compiled(program: Any, arrays: list[Any], settings: Hashable) -> tuple[Any, Any]:
-    """The program on flat arrays, and its result with zeros for arrays, which can be pickled."""
+    """The program compiled for a flat list of arrays, and its result's structure, to pickle."""
     skeletons = []
 
     def flat(arrays: list[Any]) -> list[Any]:
@@ -74,8 +77,8 @@ def _compiled(program: Any, arrays: list[Any], settings: Hashable) -> tuple[Any,
     return jax.jit(flat).lower(arrays).compile(), skeletons[0]
 
 
-def _kept(path: Path, compile: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
-    """What `compile` returns, from a file. One that is absent or damaged is made anew."""
+def _loaded_or_compiled(path: Path, compile: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
+    """What `compile` returns, read from a file, which is made anew if it is absent or damaged."""
     from jax.experimental import serialize_executable
 
     stored = b""
@@ -106,7 +109,7 @@ def _load_linear_algebra() -> None:
 
 @functools.cache
 def _environment() -> list[Any]:
-    """All else that decides a program: this package's code, the libraries and the processor."""
+    """What else a compiled program depends on: this package's code, libraries and hardware."""
     paths = sorted(Path(__file__).parents[1].rglob("*.py"))
     code = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
     versions = [importlib.metadata.version(name) for name in ("jax", "jaxlib", "equinox", "optax")]

@@ -12,8 +12,8 @@ from ..stages import REPORTER
 def showing_searches() -> Iterator[Callable[[], None]]:
     """Within this, a search draws a bar on standard error, if that is a terminal.
 
-    A search that finds its pose ends early, without a report. This gives a function that clears
-    the bar.
+    A search that finds its pose ends early and leaves its bar unfinished, so this yields a
+    function that clears the bar.
     """
     from tqdm import tqdm
 

@@ -28,32 +28,47 @@ from .plans import add_plan, draw_plan, notes_on, plan_from
 from .progress import showing_searches
 from .views import reading_from
 
-# The header's angles are right to within how the patient lies, but the table may be anywhere.
+# A header gives the angles, apart from how the patient lies, but not the table's position.
 _FROM_HEADER = Search(degrees=25, mm=100)
 
 
 def add_commands(subparsers: Any) -> None:
     """Add `register`."""
-    about = "find where a volume sits in one or more X-rays"
+    about = "find the pose of a CT or a mesh from one or more X-rays"
     parser = common.add_command(subparsers, "register", about, run)
     common.add_volume(parser)
     common.add_xrays(parser, refines=True)
     add = parser.add_argument
-    add("-o", "--output", type=Path, default=Path("pose.json"), help="default: pose.json")
-    add("--overlay", type=Path, default=Path("overlay.png"), help="default: overlay.png")
-    add("--transform", type=Path, metavar="FILE", help="also write an ITK .tfm, .h5 or .mat")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("pose.json"),
+        help="the pose (default: %(default)s)",
+    )
+    about = "a picture of the X-rays under the edges of the volume (default: %(default)s)"
+    add("--overlay", type=Path, default=Path("overlay.png"), help=about)
+    add(
+        "--transform",
+        type=Path,
+        metavar="FILE",
+        help="also write the pose for ITK: .tfm, .h5 or .mat",
+    )
     about = "also write the refined camera to a .json of its own; once for each X-ray"
     add("--write-camera", type=Path, action="append", metavar="FILE", help=about)
-    common.add_pose(parser, "the start (default: from landmarks, the header, or anywhere)")
+    common.add_pose(
+        parser,
+        "the starting pose (default: from landmarks or the header, or else search everywhere)",
+    )
     search = parser.add_mutually_exclusive_group().add_argument
     search(
         "--search",
         type=float,
         nargs=2,
         metavar=("DEGREES", "MM"),
-        help="how far the start may be off on each axis (default: 20 40 from --pose)",
+        help="how far the starting pose may be off on each axis (default with --pose: 20 40)",
     )
-    search("--no-search", action="store_true", help="only refine the start")
+    search("--no-search", action="store_true", help="only refine the starting pose")
     add("--labels", type=int, nargs="+", help="register only these labels of --label-map")
     add_landmarks(parser)
     add_plan(parser)
@@ -81,7 +96,7 @@ def run(arguments: argparse.Namespace) -> int:
         pool.submit(_load_drawing)
         whole = prepare(common.volume_from(arguments))
         ready = prepare(whole, arguments.labels)
-        # An overlay that is thrown away gets its programs ready beside the registration.
+        # Drawing a spare overlay in a thread compiles its programs while the registration runs.
         pool.submit(contextvars.copy_context().run, _draw, ready, xrays, Pose.identity(), True)
         with showing_searches():
             result = _register(arguments, whole, ready, xrays, start, landmarks)

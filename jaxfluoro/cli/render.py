@@ -11,14 +11,20 @@ from . import common
 
 def add_commands(subparsers: Any) -> None:
     """Add `render`."""
-    about = "write a DRR of a volume, with its camera"
+    about = "simulate an X-ray (a DRR) of a volume, and write it with its camera"
     parser = common.add_command(subparsers, "render", about, run)
     common.add_volume(parser)
     parser.add_argument(
-        "-o", "--output", type=Path, default=Path("drr.png"), help=".png (default), .tif or .dcm"
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("drr.png"),
+        help="a .png, .tif or .dcm file (default: %(default)s)",
     )
-    common.add_pose(parser, "where the volume sits")
-    parser.add_argument("--labels", type=int, nargs="+", help="render only these labels")
+    common.add_pose(parser, "the volume's pose")
+    parser.add_argument(
+        "--labels", type=int, nargs="+", help="render only these labels of --label-map"
+    )
     common.add_camera(parser)
 
 

@@ -31,12 +31,21 @@ def add_commands(subparsers: Any) -> None:
         help="NIfTI slices: air, soft tissue, bone (mm), uncertainty (HU), 1 where known, and "
         "1 where foreign (default: %(default)s)",
     )
-    parser.add_argument("--method", choices=METHODS, default="context", help="default: context")
-    about = "a NIfTI map or a picture, over half its range where the X-ray shows what the CT lacks"
+    parser.add_argument(
+        "--method",
+        choices=METHODS,
+        default="context",
+        metavar="NAME",
+        help="how a pixel's tissues are inferred: %(choices)s (default: %(default)s)",
+    )
+    about = (
+        "a mask of foreign objects, such as instruments, that the CT lacks: a NIfTI map or a "
+        "picture that is above half of its range there"
+    )
     parser.add_argument("--foreign", type=Path, metavar="FILE", help=about)
     parser.add_argument("--figure", type=Path, metavar="FILE", help="also draw the maps")
     parser.add_argument(
-        "--save", type=Path, metavar="FILE", help="also save all of it, for jf.load"
+        "--save", type=Path, metavar="FILE", help="also save the whole result, for jf.load"
     )
 
 
@@ -67,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _read_foreign(path: Path) -> np.ndarray:
-    """From 0 to 1: the first slice of a file like those of `write_maps`, or a picture."""
+    """A mask from 0 to 1, from a picture or the first slice of a file of `write_maps`."""
     if path.name.lower().endswith((".nii", ".nii.gz")):
         return np.asarray(io.read_volume(path, unit="attenuation").values)[..., 0].T
     with naming(path):

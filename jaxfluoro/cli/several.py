@@ -23,19 +23,20 @@ def add_bodies(parser: argparse.ArgumentParser, *label_flags: str) -> Any:
     """Add the volume, the X-rays and the options for several bodies, whose group is returned."""
     common.add_volume(parser)
     common.add_xrays(parser, "*", refines=True)
-    common.add_pose(parser, "the start (default: anywhere)")
+    common.add_pose(parser, "the starting pose (default: search everywhere)")
     about = (
-        "Bodies are labels of one CT, or separate volumes and meshes. With --body, leave out the "
-        "volume before the X-rays; --unit and --material then also take NAME=VALUE."
+        "A body is a rigid part with a pose of its own: a label in one CT's label map, or a "
+        "separate volume or mesh. With --body, leave out the volume before the X-rays; --unit and "
+        "--material then also take NAME=VALUE."
     )
     group = parser.add_argument_group("several bodies", about)
-    about = "labels of --label-map, each with a pose of its own"
+    about = "values in --label-map, each of which is a body with a pose of its own"
     group.add_argument(*label_flags, type=int, nargs="+", metavar="LABEL", help=about)
-    about = "a volume or a mesh; once for each body"
+    about = "a body's name and its volume or mesh; give it once for each body"
     add_named(group.add_argument, "--body", "NAME=FILE", about, Path)
-    about = "the start of the body with this name or label, in place of --pose"
+    about = "the starting pose of the body with this name or label, in place of --pose"
     add_named(group.add_argument, "--start", "NAME=FILE", about, Path)
-    about = "how firmly a CT's bones that touch are held together; 0 drops it (default: 1)"
+    about = "how firmly a CT's bones that touch are held together; 0 frees them (default: 1)"
     group.add_argument("--joints", type=float, metavar="STIFFNESS", help=about)
     return group
 
@@ -100,7 +101,7 @@ def summarize(
 
 
 def advice_on_starts(keys: Sequence[Any], starts: Any) -> dict[Any, str]:
-    """What to tell of each separate body that had no start, should it not be found."""
+    """The advice for each separate body that had no starting pose, in case it is not found."""
     if starts is not None and not isinstance(starts, Mapping):
         return {}
     words = "It had no start, and a search alone can miss a body. Give a rough pose with --start"

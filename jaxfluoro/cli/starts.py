@@ -21,7 +21,7 @@ TRACK_SUFFIXES = (".tra", ".jts", ".jtak", ".jtap")
 
 def add_pose(parser: argparse.ArgumentParser, purpose: str) -> None:
     """Add `--pose`; `purpose` opens its help."""
-    about = f"{purpose}: JSON, ITK transform, 4x4 matrix, .tra or .jts"
+    about = f"{purpose}, as JSON, an ITK transform, a 4x4 matrix, .tra or .jts"
     parser.add_argument("--pose", type=Path, metavar="FILE", help=about)
     about = "take --pose even from a registration that was not ok"
     parser.add_argument("--allow-failed", action="store_true", help=about)
@@ -60,7 +60,7 @@ def tracked_rows(track: Pose) -> np.ndarray:
 
 
 def _read(arguments: argparse.Namespace, path: Path, key: Any, keys: Sequence[Any]) -> Pose:
-    """One body's pose. Of a run's, it is that nearest to the command's first frame."""
+    """One body's pose. From a file of many frames, it is the one nearest to the first frame."""
     poses: dict[Any, np.ndarray]
     if path.suffix.lower() in TRACK_SUFFIXES:
         track = track_of(path, key, keys)

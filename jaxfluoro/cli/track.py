@@ -32,10 +32,10 @@ def add_commands(subparsers: Any) -> None:
     parser = common.add_command(subparsers, "track", about, run)
     several.add_bodies(parser, "--bodies")
     add = parser.add_argument
-    about = ".json, .tra or .jts; may be given several times (default: poses.json)"
+    about = "the poses, as .json, .tra or .jts; may be given several times (default: poses.json)"
     add("-o", "--output", type=Path, action="append", help=about)
-    add("--labels", type=int, nargs="+", help="track only these labels, as one rigid part")
-    add("--no-search", action="store_true", help="do not search when lost")
+    add("--labels", type=int, nargs="+", help="track these labels of --label-map as one rigid part")
+    add("--no-search", action="store_true", help="do not search for a body that is lost")
     motion.add_motion(parser)
     reports.add_report(parser)
     add_method(parser, paths=False)

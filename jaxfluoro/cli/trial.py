@@ -15,8 +15,8 @@ from .motion import files_of
 from .named import refuse
 from .starts import TRACK_SUFFIXES, track_of, tracked_rows
 
-_STATED = (*volumes.OPTIONS, "body", "bodies", "labels", "joints")
-_STATED += ("camera", "mask_frame", "encoding", *Given._fields)
+_SET_BY_TRIAL = (*volumes.OPTIONS, "body", "bodies", "labels", "joints")
+_SET_BY_TRIAL += ("camera", "mask_frame", "encoding", *Given._fields)
 
 
 def is_trial(path: Path) -> bool:
@@ -28,7 +28,9 @@ def trial_from(arguments: argparse.Namespace) -> Trial:
     """Read the trial, and put its folders, files and starts among the arguments."""
     if arguments.xrays:
         raise ValueError(f"a trial names its own X-rays, so leave out {arguments.xrays[0]}")
-    refuse(arguments, _STATED, "a trial gives its volumes and X-rays whole, so it takes no {}")
+    refuse(
+        arguments, _SET_BY_TRIAL, "a trial gives its volumes and X-rays whole, so it takes no {}"
+    )
     trial = io.read_trial(arguments.volume)
     names = list(trial.volumes)
     saved = sorted(_tracking_folder(arguments).glob("*.tra", case_sensitive=False))
@@ -45,7 +47,7 @@ def trial_from(arguments: argparse.Namespace) -> Trial:
 def default_outputs(
     arguments: argparse.Namespace, names: Sequence[str]
 ) -> tuple[Path, dict[Path, Sequence[Any]]]:
-    """A folder that does not exist yet, and the files of poses in it. The kinematics join them."""
+    """A new folder to write into, and the files of poses in it. The kinematics go there too."""
     stem = arguments.volume.stem
     folders = (Path(f"{stem}_tracked" + (f"_{n}" if n > 1 else "")) for n in itertools.count(1))
     folder = next(folder for folder in folders if not os.path.lexists(folder))

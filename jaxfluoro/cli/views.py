@@ -55,26 +55,43 @@ def add_xrays(
             type=float,
             nargs=3,
             metavar=("DEGREES", "MM", "FOCAL"),
-            help="how far the camera may be off, such as 2 10 0.01; 0 0 0 is exact (default: by "
-            "modality for a header's, and as a camera file says)",
+            help="how far the camera's angles, position and focal length (as a fraction) may be "
+            "off, such as 2 10 0.01. It is refined within these limits, and 0 0 0 holds it fixed "
+            "(default: by the modality in the header, or as the camera file says)",
         )
-    add("--frame", type=int, help="of a run, from 0; track follows all that are given, in each run")
+    add(
+        "--frame",
+        type=int,
+        help="the frame of a run to use, counted from 0. In track, give it once for each frame to "
+        "follow",
+    )
     add(
         "--mask-frame",
         type=_frame_or_none,
         metavar="FRAME",
-        help="the frame to subtract, or none (default: as the header says)",
+        help="the frame to subtract, as in angiography, or none (default: as the header says)",
     )
     add(
         "--encoding",
         choices=[*ENCODINGS, _HEADER],
-        help="default: the header's; intensity for a picture",
+        metavar="KIND",
+        help="what the pixel values measure: %(choices)s (default: as the header says, or "
+        "intensity for a picture)",
     )
-    told = "the header's"
-    _add_carm(add, told, told, told, told, "an RT image's, else 0 0 0")
-    add("--orientation", metavar="LF", help="the patient's directions to the right and down")
+    from_header = "the header's"
+    _add_carm(add, from_header, from_header, from_header, from_header, "an RT image's, else 0 0 0")
+    add(
+        "--orientation",
+        metavar="LF",
+        help="the patient's directions toward the right and the bottom of the image",
+    )
     add("--position", metavar="HFS", help="how the patient lies, for an RT image or Enhanced XA")
-    add("--gantry", type=float, metavar="DEGREES", help="an RT image's, in place of --primary")
+    add(
+        "--gantry",
+        type=float,
+        metavar="DEGREES",
+        help="the gantry angle of a radiotherapy (RT) image, in place of --primary",
+    )
 
 
 def xrays_from(arguments: argparse.Namespace) -> list[Xray]:
@@ -146,7 +163,13 @@ def add_camera(parser: argparse.ArgumentParser) -> None:
     """Add the options for a view that no X-ray gives: a camera file, or a C-arm."""
     add = parser.add_argument_group("the view").add_argument
     add("--camera", type=Path, metavar="FILE", help="JSON or a 3x4 matrix, in place of a C-arm")
-    add("--shape", type=int, nargs=2, metavar=("ROWS", "COLUMNS"), help="default: 256 256")
+    add(
+        "--shape",
+        type=int,
+        nargs=2,
+        metavar=("ROWS", "COLUMNS"),
+        help="the size in pixels (default: 256 256)",
+    )
     _add_carm(add, "1100", "750", "a 300 mm detector", "0", "the volume's center")
 
 
@@ -187,24 +210,35 @@ def _stored_camera(arguments: argparse.Namespace, path: Path, view: int) -> Came
 
 def _add_carm(add: Any, sdd: str, sod: str, spacing: str, angle: str, isocenter: str) -> None:
     """The options of `Camera.carm`; the arguments describe their defaults."""
-    add("--sdd", type=float, metavar="MM", help=f"source to detector (default: {sdd})")
-    add("--sod", type=float, metavar="MM", help=f"source to isocenter (default: {sod})")
+    add("--sdd", type=float, metavar="MM", help=f"from the source to the detector (default: {sdd})")
+    add(
+        "--sod", type=float, metavar="MM", help=f"from the source to the isocenter (default: {sod})"
+    )
     add(
         "--spacing",
         type=_spacing,
         metavar="MM",
-        help=f"between pixels, such as 0.3, or 0.3x0.4 for rows x columns (default: {spacing})",
+        help="the distance between pixels on the detector, such as 0.3, or 0.3x0.4 for rows x "
+        f"columns (default: {spacing})",
     )
-    add("--primary", type=float, metavar="DEGREES", help=f"LAO is positive (default: {angle})")
     add(
-        "--secondary", type=float, metavar="DEGREES", help=f"cranial is positive (default: {angle})"
+        "--primary",
+        type=float,
+        metavar="DEGREES",
+        help=f"the C-arm's angle toward the patient's left, LAO (default: {angle})",
+    )
+    add(
+        "--secondary",
+        type=float,
+        metavar="DEGREES",
+        help=f"the C-arm's angle toward the head, cranial (default: {angle})",
     )
     add(
         "--isocenter",
         type=float,
         nargs=3,
         metavar=("X", "Y", "Z"),
-        help=f"in LPS mm (default: {isocenter})",
+        help=f"the point that the C-arm turns about, in LPS mm (default: {isocenter})",
     )
 
 

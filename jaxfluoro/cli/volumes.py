@@ -20,19 +20,30 @@ def add_volume(parser: argparse.ArgumentParser, labeled: bool = True) -> None:
     parser.add_argument("volume", type=Path, help=about)
     add = parser.add_argument_group("reading the volume").add_argument
     about = (
-        "hu, hu+1024 or attenuation (default: told from the file); for a mesh, mm (default), cm, "
-        "m, um or in"
+        "the unit of a CT's values: hu, hu+1024 or attenuation (default: inferred from the file); "
+        "or of a mesh's coordinates: mm (default), cm, m, um or in"
     )
     add_named(add, "--unit", "UNIT", about)
-    about = "a mesh's: metal (default), a name such as titanium, or an attenuation in 1/mm"
+    about = "a mesh's material: metal (default), a name such as titanium, or attenuation in 1/mm"
     add_named(add, "--material", "MATERIAL", about, _name_or_number)
-    add("--series", help="the series' number or UID, or a hyperstack's time point or channel")
-    about = "mm, if the file lacks it; for a mesh, three equal sides (default: by its thickness)"
+    add("--series", help="a DICOM series' number or UID, or a TIFF's time point or channel")
+    about = (
+        "a voxel's size in mm, if the file lacks it. A mesh takes three equal sides (default: from "
+        "its thickness)"
+    )
     add("--voxel-size", type=float, nargs=3, metavar=("X", "Y", "Z"), help=about)
-    add("--form", choices=("sform", "qform"), help="for a NIfTI whose two forms disagree")
-    about = "a label map, on any grid, for --labels" if labeled else argparse.SUPPRESS
+    add(
+        "--form",
+        choices=("sform", "qform"),
+        help="which of a NIfTI file's two transforms to use, if they disagree",
+    )
+    about = (
+        "a volume of whole numbers, on any grid, that marks the parts for --labels"
+        if labeled
+        else argparse.SUPPRESS
+    )
     add("--label-map", type=Path, metavar="FILE", help=about)
-    about = "the names to keep of a layered .seg.nrrd; later ones cover earlier ones"
+    about = "the segments to keep of a layered .seg.nrrd; later ones cover earlier ones"
     add("--segments", nargs="+", metavar="NAME", help=about if labeled else argparse.SUPPRESS)
 
 

@@ -15,10 +15,11 @@ from .common import axes_or_new
 def convergence(
     result: Result, *, truth: Pose | None = None, targets: Numbers | None = None, ax: Any = None
 ) -> Any:
-    """Draw the objective at each step, with one line for each level of the pyramid.
+    """Draw the objective at each step, with one line for each pyramid level.
 
-    With `truth`, draw the mTRE instead, at `targets` [..., 3] in the cameras' world. By default
-    they are the corners of a 100 mm cube about the pivot.
+    With the true pose as `truth`, draw the mean target registration error (mTRE) instead. It is
+    measured at `targets` [..., 3], which are points in the cameras' world, not in the volume's own
+    frame. By default they are the corners of a 100 mm cube about the pivot.
     """
     if result.status.ndim:
         raise ValueError("this draws one result, not a batch of them")
@@ -34,5 +35,5 @@ def convergence(
         if len(steps):
             ax.plot(steps, values[steps], ".-", label=f"{levels[steps[0]]} pixels")
     ax.locator_params(axis="x", integer=True)
-    ax.legend(title="level")
+    ax.legend(title="pyramid level")
     return ax

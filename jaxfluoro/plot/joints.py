@@ -10,11 +10,13 @@ from ..motion.runs import checked_times
 
 
 def kinematics(motion: JointMotion, *, times: Numbers | None = None, ax: Any = None) -> Any:
-    """Draw a run's angles and shifts against time, with 95% bands and gaps where it is not ok.
+    """Draw a joint's angles and shifts against time, with bands for their 95% intervals.
+
+    A frame that is not ok leaves a gap, which is marked by a gray line.
 
     Args:
-        motion: From `joint_motion`.
-        times: Of the frames, in seconds. By default, their numbers are shown.
+        motion: What `joint_motion` returns for a run.
+        times: The time of each frame, in seconds. By default, the frames' numbers are shown.
         ax: Six axes [2, 3], for the angles and then the shifts. They are returned.
     """
     if motion.ok.ndim != 1:

@@ -15,8 +15,8 @@ from ..registration.result import Result
 from .common import panels
 from .images import overlay
 
-# A longer history is thinned to this many frames, and the result stays for a few more.
-_MOST_FRAMES, _HELD = 30, 4
+# A longer history is thinned to this many frames, and the result is then shown for a few more.
+_MOST_FRAMES, _FINAL_FRAMES = 30, 4
 
 
 def animation(volume: Volume | Prepared, view: Xray, result: Result) -> Any:
@@ -33,7 +33,7 @@ def animation(volume: Volume | Prepared, view: Xray, result: Result) -> Any:
         (Pose(history.poses.matrix[step]), f"step {step}, at {history.levels[step]} pixels")
         for step in steps
     ]
-    frames += [(result.pose, f"result: {'ok' if result.ok else 'not ok'}")] * _HELD
+    frames += [(result.pose, f"result: {'ok' if result.ok else 'not ok'}")] * _FINAL_FRAMES
     figure, ((ax,),) = panels(1, 1)
 
     def draw(frame: tuple[Pose, str]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Paths, signatures and tissue maps."""
+"""Figures for fuzzy segmentation: paths, signatures and tissue maps."""
 
 from typing import Any
 
@@ -13,18 +13,26 @@ _UNKNOWN, _FOREIGN = "#8a8f98", "#22d3ee"
 
 
 def path(path: Numbers, bins: PathBins, *, ax: Any = None, **style: Any) -> Any:
-    """Draw a path [bins] as mm per 100 HU, so unequal bins compare; `style` goes to `stairs`."""
+    """Draw a path [bins], the histogram of the mm that a ray travels through each range of HU.
+
+    The heights are in mm per 100 HU, so that bins of different widths can be compared. `style` is
+    passed to Matplotlib's `stairs`.
+    """
     ax, edges = axes_or_new(ax), np.asarray(bins.edges)
     density = 100 * np.asarray(checked("the path", path, (edges.size - 1,))) / np.diff(edges)
     ax.stairs(density, edges, **({"linewidth": 1.5} | style))
-    # The padding towers over all else.
+    # The air that pads each path to the same length would dwarf the rest on a linear scale.
     ax.set_yscale("symlog", linthresh=10)
     ax.set(xlabel="CT value (HU)", ylabel="path (mm per 100 HU)")
     return ax
 
 
 def signature(signatures: Signatures, level: int, *, ax: Any = None) -> Any:
-    """Draw the clustroids of one bin of pixel values, each with its share of the training paths."""
+    """Draw the signature of one bin of pixel values: the typical paths behind such a pixel.
+
+    Each typical path (a clustroid) is labeled with the fraction of the training paths that it
+    stands for. `level` is the index of the bin of pixel values.
+    """
     if not 0 <= level < len(signatures.weights):
         raise ValueError(f"level must be from 0 to {len(signatures.weights) - 1}, not {level}")
     weights = np.asarray(signatures.weights[level])
@@ -40,9 +48,9 @@ def signature(signatures: Signatures, level: int, *, ax: Any = None) -> Any:
 
 
 def tissues(fuzzy: Segmentation, *, axes: Any = None) -> Any:
-    """Draw air, soft tissue, bone and the uncertainty on four axes.
+    """Draw the maps of air, soft tissue and bone, and their uncertainty, on four axes.
 
-    Foreign pixels are cyan, and other unknown ones gray.
+    Pixels that show a foreign object are cyan. Other pixels whose tissues are unknown are gray.
     """
     from matplotlib import colormaps
     from matplotlib.colors import ListedColormap

@@ -27,7 +27,7 @@ def result(cameras, status=0, score=0.9):
     """The pivot's standard error is 0.1 mm along x and z, and 1 mm along y."""
     pose, zero = np.eye(4, dtype="f4"), np.int32(0)
     covariance = np.diag(np.float32([0, 0, 0, 0.01, 1, 0.01]))
-    found = jf.Result(
+    return jf.Result(
         pose=jf.Pose(jax.device_put(pose)),
         status=jax.device_put(np.int32(status)),
         score=jax.device_put(np.float32(score)),
@@ -42,7 +42,6 @@ def result(cameras, status=0, score=0.9):
         cameras=tuple(cameras),
         view_covariances=jax.device_put(np.stack([covariance] * len(cameras))),
     )
-    return found
 
 
 def stacked(results, indices):
@@ -103,9 +102,7 @@ def test_bodies_keeps_a_hostile_name_as_text_and_draws_the_predicted_error(monke
     page = Page("r.html")
     assert HOSTILE in page.texts and "1 of 2 poses are ok" in page.words
     assert "0.14 mm across the beam and 1.0 mm along it" in page.texts
-    assert "script" not in dict(page.tags) and not re.search(
-        "href=|url\\(|http:|https:", page.words
-    )
+    assert "script" not in dict(page.tags) and not re.search(r"href=|url\(|https?:", page.words)
     assert all(url.startswith("data:") for url in page.values("img", "src"))
     # The chart reaches to 5 mm at 100 units, and a 95% ellipse to 2.448 standard errors.
     assert "along the beam, ±5 mm" in page.texts

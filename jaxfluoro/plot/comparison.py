@@ -54,7 +54,7 @@ def difference(view: Xray, bodies: _Bodies, window: Window, box: Window) -> Xray
     target, columns = images.xray[images.is_in_box], images.drrs[:, images.is_in_box].T
     factors = nnls(columns - columns.mean(0), target - target.mean())[0]
     residual = images.xray - np.tensordot(factors, images.drrs, 1)
-    residual -= np.median(residual[images.is_in_box])
+    residual -= np.median(residual[images.is_seen])
     return Xray(np.tanh(residual / contrast_of(target)[1]), mask=images.is_seen)
 
 

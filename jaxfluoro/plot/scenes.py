@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import Any, final
 
 import numpy as np
+from jaxtyping import Float
 
 from ..geometry.camera import Camera
 from ..geometry.xray import Xray
 from ..io.files import PathLike, replacing
 from ..projection.render import checked_view
 from .placed import Poses, Volumes, colors_of, placed_bodies
-from .traces import axes_traces, body_trace, view_traces
+from .traces import annotation_of, axes_traces, body_trace, view_traces
 
 # The most triangles of all bodies together, and the fewest that one body may be limited to.
 _MOST_TRIANGLES, _FEWEST_TRIANGLES = 160_000, 4_000
@@ -68,12 +69,12 @@ def scene(
     """Show the bodies, the sources and the detectors in 3D, to check the geometry by eye.
 
     Everything is drawn in the cameras' world, in mm, at the same scale on each axis. A CT is drawn
-    as its bones, and any other body as its surface. Arrows on the first body show its own axes:
+    as its bones, and any other body as its surface. Lines on the first body show its own axes:
     the patient's left (L), posterior (P) and superior (S), or x, y and z for a mesh. Each detector
     shows its X-ray, with a dot at pixel (0, 0) and a thick line along the first row.
 
     A camera's matrix fixes the rays, but not how far along them the detector was. So each
-    detector is drawn just behind the bodies, at the size that its beam has there.
+    detector is drawn a little behind the bodies, at the size that its beam has there.
 
     This needs Plotly: `pip install "jaxfluoro[scene]"`.
 
@@ -113,7 +114,7 @@ def scene(
 
 
 def _layout(traces: Sequence[dict[str, Any]], cameras: Sequence[Camera]) -> dict[str, Any]:
-    """Equal axes that hold all the traces, seen from above the sources and to one side."""
+    """Equal axes that hold all the traces, of which the first three are a body's own axes."""
     points = np.hstack([[np.ravel(trace[axis]) for axis in "xyz"] for trace in traces])
     low, high = np.nanmin(points, axis=1), np.nanmax(points, axis=1)
     low, high = low - 0.06 * (high - low).max(), high + 0.06 * (high - low).max()
@@ -130,15 +131,28 @@ def _layout(traces: Sequence[dict[str, Any]], cameras: Sequence[Camera]) -> dict
         }
         for axis, start, stop in zip("xyz", low, high, strict=True)
     }
-    beam = np.sum([np.asarray(camera.direction) for camera in cameras], axis=0)
-    azimuth = np.arctan2(-beam[1], -beam[0]) + (1.0 if len(cameras) == 1 else 0.25)
-    eye = {"x": 1.6 * np.cos(azimuth), "y": 1.6 * np.sin(azimuth), "z": 0.7}
+    body = np.array([traces[0][axis][0] for axis in "xyz"])
+    center = 0.5 * ratios * (body - (low + high) / 2) / (high - low)
+    view = {"center": center, "eye": center + 1.65 * _toward_viewer(cameras)}
+    camera = {name: dict(zip("xyz", point, strict=True)) for name, point in view.items()}
     shape = {"aspectmode": "manual", "aspectratio": dict(zip("xyz", ratios, strict=True))}
     return {
-        "scene": axes | shape | {"camera": {"eye": eye, "center": {"z": -0.1}}},
+        "scene": axes
+        | shape
+        | {"camera": camera, "annotations": list(map(annotation_of, traces[:3]))},
         "template": "none",
         "paper_bgcolor": _BACKGROUND,
         "font": {"color": "#c9d1dc"},
         "margin": dict.fromkeys("lrtb", 0),
         "legend": {"x": 0.01, "y": 0.99, "bgcolor": "rgba(0, 0, 0, 0)"},
     }
+
+
+def _toward_viewer(cameras: Sequence[Camera]) -> Float[np.ndarray, "3"]:
+    """A unit vector to a viewer who stands beside the sources, so that no detector hides a body."""
+    back = -np.sum([np.asarray(camera.direction) for camera in cameras], axis=0)
+    azimuth = np.arctan2(back[1], back[0]) + (0.9 if len(cameras) == 1 else 0.15)
+    elevation = np.clip(np.arctan2(back[2], np.hypot(*back[:2])) + 0.4, -0.5, 0.9)
+    return np.array(
+        [*np.cos(elevation) * np.array([np.cos(azimuth), np.sin(azimuth)]), np.sin(elevation)]
+    )

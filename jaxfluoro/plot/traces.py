@@ -44,9 +44,15 @@ def axes_traces(
     size = np.ptp(corners, axis=0).max()
     for letter, direction, color in zip(letters, pose[:3, :3].T, _AXIS_COLORS, strict=True):
         length = np.ptp(corners @ direction) / 2 + 0.15 * size
-        line = _line([middle, middle + length * direction], letter, color, 5)
-        traces.append(line | _caption(["", letter], color, 18) | {"mode": "lines+text"})
+        traces.append(_line([middle, middle + length * direction], letter, color, 5))
     return traces
+
+
+def annotation_of(line: _Trace) -> dict[str, Any]:
+    """A line's name at its end. Unlike the text of a trace, it is never hidden behind a body."""
+    font = {"color": line["line"]["color"], "size": 18, "weight": "bold", "shadow": "0 0 4px black"}
+    end = {axis: float(line[axis][-1]) for axis in "xyz"}
+    return end | {"text": line["name"], "font": font, "showarrow": False, "yshift": 10}
 
 
 def view_traces(
@@ -61,7 +67,9 @@ def view_traces(
         return np.asarray(pixels) @ matrix[:, :2].T + matrix[:, 2]
 
     depths = (corners - origins[:, 2]) @ np.asarray(camera.direction)
-    gap = 0.35 * np.ptp(corners, axis=0).max()
+    # The gap keeps a detector clear of the bodies, and of the detectors of other views.
+    diagonal = np.linalg.norm(at(camera.shape[::-1], depths.mean()) - at((0, 0), depths.mean()))
+    gap = float(max(0.35 * np.ptp(corners, axis=0).max(), 0.5 * diagonal))
     if camera.is_parallel:
         near, far = depths.min() - gap, depths.max() + gap
     else:
@@ -117,12 +125,8 @@ def _line(points: Any, name: str, color: str, width: float) -> _Trace:
 
 
 def _dot(point: Float[np.ndarray, "3"], text: str, color: str) -> _Trace:
-    marker = {"mode": "markers+text", "marker": {"color": color, "size": 5}}
-    return _line([point], text, color, 0) | _caption([text], color, 13) | marker
-
-
-def _caption(texts: list[str], color: str, size: int) -> _Trace:
-    return {"text": texts, "textfont": {"color": color, "size": size}, "hoverinfo": "x+y+z"}
+    marker = {"mode": "markers+text", "marker": {"color": color, "size": 5}, "hoverinfo": "x+y+z"}
+    return _line([point], text, color, 0) | marker | {"text": [text], "textfont": {"color": color}}
 
 
 def _coordinates(points: Any) -> _Trace:

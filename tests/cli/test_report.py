@@ -131,7 +131,7 @@ def test_track_shows_the_right_frames_and_not_the_names_of_a_trials_files(monkey
     assert "Secret" not in page.words and "body 1" in page.texts
     assert page.values("section", "data-frame") == ["1", "3"]
     assert [text for text in page.texts if text in ("0.30", "0.70")] == ["0.30", "0.70"]
-    columns = [picture[260:300].min(2).mean(0).argmax() // 56 for picture in page.pictures()]
+    columns = [picture[228:248].min(2).mean(0).argmax() // 56 for picture in page.pictures()]
     assert columns == [3, 7]
 
 

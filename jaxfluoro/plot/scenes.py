@@ -98,15 +98,15 @@ def scene(
         raise ValueError("a scene needs at least one body, and at least one X-ray or camera")
     colors = colors_of(bodies, _BONE_COLOR if len(bodies) == 1 else None)
     most_triangles = max(_MOST_TRIANGLES // len(bodies), _FEWEST_TRIANGLES)
-    traces, corners = [], []
+    traces, corners, frames = [], [], []
     for key, (body, pose) in bodies.items():
         pose, *_ = (checked_view(camera, pose) for camera in cameras)
         matrix = np.asarray(pose.matrix, float)
         corners.append(np.asarray(body.outline.corners) @ matrix[:3, :3].T + matrix[:3, 3])
-        if not traces:
-            traces += axes_traces(corners[0], matrix, "LPS" if body.depths is None else "xyz")
+        frames.append((matrix, "LPS" if body.depths is None else "xyz"))
         name = str(key) if key is not None else "volume" if body.depths is None else "mesh"
         traces.append(body_trace(body, matrix, most_triangles, name, colors[key]))
+    traces = axes_traces(corners, *frames[0]) + traces
     for index, view in enumerate(views):
         color = _VIEW_COLORS[index % len(_VIEW_COLORS)]
         traces += view_traces(view, np.concatenate(corners), f"view {index + 1}", color)
@@ -152,7 +152,7 @@ def _toward_viewer(cameras: Sequence[Camera]) -> Float[np.ndarray, "3"]:
     """A unit vector to a viewer who stands beside the sources, so that no detector hides a body."""
     back = -np.sum([np.asarray(camera.direction) for camera in cameras], axis=0)
     azimuth = np.arctan2(back[1], back[0]) + (0.9 if len(cameras) == 1 else 0.15)
-    elevation = np.clip(np.arctan2(back[2], np.hypot(*back[:2])) + 0.4, -0.5, 0.9)
+    elevation = np.clip(np.arctan2(back[2], np.hypot(*back[:2])) + 0.4, -1.1, 0.9)
     return np.array(
         [*np.cos(elevation) * np.array([np.cos(azimuth), np.sin(azimuth)]), np.sin(elevation)]
     )

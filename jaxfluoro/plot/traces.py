@@ -37,13 +37,13 @@ def body_trace(
 
 
 def axes_traces(
-    corners: Float[np.ndarray, "8 3"], pose: Float[np.ndarray, "4 4"], letters: str
+    corners: list[Float[np.ndarray, "8 3"]], pose: Float[np.ndarray, "4 4"], letters: str
 ) -> list[_Trace]:
-    """A body's own three axes, from the middle of its box to beyond its sides."""
-    middle, traces = corners.mean(0), []
-    size = np.ptp(corners, axis=0).max()
+    """The first body's own three axes, from its middle to beyond the `corners` of its box."""
+    middle, traces = corners[0].mean(0), []
+    size = np.ptp(np.concatenate(corners), axis=0).max()
     for letter, direction, color in zip(letters, pose[:3, :3].T, _AXIS_COLORS, strict=True):
-        length = np.ptp(corners @ direction) / 2 + 0.15 * size
+        length = np.ptp(corners[0] @ direction) / 2 + 0.2 * size
         traces.append(_line([middle, middle + length * direction], letter, color, 5))
     return traces
 

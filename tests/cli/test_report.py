@@ -131,7 +131,8 @@ def test_track_shows_the_right_frames_and_not_the_names_of_a_trials_files(monkey
     assert "Secret" not in page.words and "body 1" in page.texts
     assert page.values("section", "data-frame") == ["1", "3"]
     assert [text for text in page.texts if text in ("0.30", "0.70")] == ["0.30", "0.70"]
-    columns = [picture[228:248].min(2).mean(0).argmax() // 56 for picture in page.pictures()]
+    # The margins leave the columns 1 to 8 and the rows 1 to 6, at 70 pixels each.
+    columns = [1 + picture[215:240].min(2).mean(0).argmax() // 70 for picture in page.pictures()]
     assert columns == [3, 7]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from ...geometry.checks import Numbers
 from ...geometry.xray import Xray
@@ -55,8 +56,18 @@ def picture_of(
         legend.remove()  # The page's own table gives the names and colors.
     if isinstance(results, Result):
         draw_named(results, plan[0].items(), plan[1], ax)
+    if not plan[0]:
+        _crop_to(np.asarray(view.mask), ax)
     file = io.BytesIO()
     figure.savefig(file, format="jpeg", dpi=100, pil_kwargs={"quality": 78, "optimize": True})
     # A figure refers to itself, so its images would stay in memory until the collector runs.
     figure.clear()
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _crop_to(mask: Bool[np.ndarray, "r c"], ax: Any) -> None:
+    """Narrow the axes to the box around the mask, so that erased margins take up no room."""
+    for axis, limits, narrow in (0, ax.get_xlim(), ax.set_xlim), (1, ax.get_ylim(), ax.set_ylim):
+        first, last = np.flatnonzero(mask.any(axis))[[0, -1]]
+        if np.ptp(narrower := np.clip(limits, first - 0.5, last + 0.5)):
+            narrow(narrower)

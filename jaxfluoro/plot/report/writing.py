@@ -80,7 +80,8 @@ def write_report(
     if numbers.shape != (count,) or (np.diff(numbers) <= 0).any():
         raise ValueError(f"frame_numbers must be {count} rising numbers, one for each frame")
 
-    on_host, colors = jax.device_get(by_key), colors_of(by_key)
+    on_host = {key: jax.device_get(result) for key, result in by_key.items()}
+    colors = colors_of(by_key)
     statuses = np.array([result.status for result in on_host.values()]).reshape(-1, count)
     scores = np.array([result.score for result in on_host.values()]).reshape(-1, count)
     chosen = chosen_frames(statuses == Status.OK, scores, most_frames)

@@ -1,22 +1,14 @@
-"""The layout that the marcher reads, and the samples that rays take from it.
-
-This is Joseph's method. A ray steps through the slices across its own dominant axis, in voxel
-space, and takes one bilinear sample from each.
-"""
+"""The layout in memory of the voxels that the marcher reads."""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Integer, Shaped, UInt32
+from jaxtyping import Array, Float, Integer
 
 from ..geometry.eager import AnyArray
-
-#: A stride through the flat voxels: a constant, or one for each ray.
-type Stride = int | UInt32[Array, "..."]
 
 
 class Grid(NamedTuple):
@@ -53,25 +45,6 @@ class Grid(NamedTuple):
     def last(self, axis: int | Integer[Array, "..."]) -> list[Any]:
         """The far border's slice, x and y."""
         return cyclic([jnp.asarray(size, jnp.float32) - 1 for size in self.shape], axis)
-
-
-class Rays(NamedTuple):
-    """Rays among the slices across their own `axis`.
-
-    In slice k a ray is at `(x + k * dx, y + k * dy)`, along the next two axes in cyclic order.
-    Slice k stands for k - 1/2 to k + 1/2, and counts for as much of that as lies from `low` to
-    `high`. With `is_whole`, those two lie between slices, so that none counts in part. Rays that
-    all cross the same slices give `low`, `high` and `axis` as constants.
-    """
-
-    x: Float[Array, "..."]
-    dx: Float[Array, "..."]
-    y: Float[Array, "..."]
-    dy: Float[Array, "..."]
-    low: float | Float[Array, "..."]
-    high: float | Float[Array, "..."]
-    axis: int | Integer[Array, "..."]
-    is_whole: bool = False
 
 
 def bordered(values: Float[AnyArray, "i j k"], world_from_voxel: Float[AnyArray, "4 4"]) -> Grid:
@@ -128,80 +101,3 @@ def cyclic(parts: Sequence[Any], axis: int | Integer[Array, "..."]) -> list[Any]
     return [
         jnp.where(axis == 0, a, jnp.where(axis == 1, b, c)) for a, b, c in zip(*orders, strict=True)
     ]
-
-
-def first_slice(rays: Rays) -> Float[Array, "..."]:
-    """The first slice that counts."""
-    return jnp.floor(rays.low + 0.5)
-
-
-def chunk_of(first: Float[Array, "..."], count: int) -> Float[Array, "... count _"]:
-    """`count` slices for each ray, from `first` on."""
-    return first + jnp.arange(count, dtype=jnp.float32)[:, None]
-
-
-def corner_index(grid: Grid, rays: Rays, slices: Float[Array, "..."]) -> UInt32[Array, "..."]:
-    """The flat index of the first of the four voxels around each sample."""
-    position = [slices, jnp.floor(rays.x + slices * rays.dx), jnp.floor(rays.y + slices * rays.dy)]
-    if grid.convert is not None:
-        ends = zip(position, grid.last(rays.axis), (2, 3, 3), strict=True)
-        position = [jnp.clip(whole - 1, 0, last - less) for whole, last, less in ends]
-    index, steps = jnp.asarray(grid.offset).astype(jnp.uint32), grid.strides(rays.axis)
-    for whole, step in zip(position, steps, strict=True):
-        # Adding 2^23 leaves a whole number in the low bits. XLA's own conversion saturates, and is
-        # not vectorized on a CPU.
-        bits = jax.lax.bitcast_convert_type(whole + 2.0**23, jnp.uint32)
-        index = index + (bits & np.uint32(2**23 - 1)) * step
-    return index
-
-
-def corners(grid: Grid, steps: Sequence[Stride], index: UInt32[Array, "..."]) -> list[Array]:
-    """The four voxels around each sample: the first, the next in y, in x, and in both."""
-    _, right, down = steps
-    offsets, reach = [down, right, right + down], right + down
-    if not isinstance(reach, int):
-        reach = grid.reach
-        offsets = [jnp.minimum(step, reach) for step in offsets] if reach else offsets
-    # These bounds let the compiler drop the four that the gathers would each make.
-    index = jnp.minimum(index, np.uint32(grid.voxels.size - reach - 1))
-    return [read(grid.voxels, index + step) for step in (0, *offsets)]
-
-
-def read(values: Shaped[Array, " size"], index: UInt32[Array, "*n"]) -> Shaped[Array, "*n"]:
-    """`values[index]`, for indices in bounds."""
-    numbers = jax.lax.GatherDimensionNumbers((), (0,), (0,))
-    return jax.lax.gather(values, index[..., None], numbers, (1,), mode="promise_in_bounds")
-
-
-def sample(
-    grid: Grid, rays: Rays, slices: Float[Array, "..."], values: Sequence[Array]
-) -> tuple[Float[Array, "..."], Float[Array, "..."], Float[Array, "..."]]:
-    """The bilinear value of each sample from its `corners`, and its slopes along x and y."""
-    v00, v01, v10, v11 = values if grid.convert is None else map(grid.convert, values)
-    x, y = rays.x + slices * rays.dx, rays.y + slices * rays.dy
-    left, top = jnp.floor(x), jnp.floor(y)
-    if grid.convert is not None:
-        _, right, bottom = (last - 1 for last in grid.last(rays.axis))
-        left, top = jnp.clip(left, 0, right), jnp.clip(top, 0, bottom)
-        v00, v01, v10, v11 = *_edged(v00, v01, top, bottom), *_edged(v10, v11, top, bottom)
-        v00, v10, v01, v11 = *_edged(v00, v10, left, right), *_edged(v01, v11, left, right)
-    x, y = x - left, y - top
-    near, far = v01 - v00, v11 - v10
-    edge = v00 + y * near
-    along_x = v10 + y * far - edge
-    return edge + x * along_x, along_x, near + x * (far - near)
-
-
-def _edged(a: Array, b: Array, first: Array, last: Array) -> tuple[Array, Array]:
-    """A pair of voxels that was read one step inward, if one of them lies in the border."""
-    return (
-        jnp.where(first == 0, 0, jnp.where(first == last, b, a)),
-        jnp.where(first == last, 0, jnp.where(first == 0, a, b)),
-    )
-
-
-def share(rays: Rays, slices: Float[Array, "..."]) -> Float[Array, "..."]:
-    """How much each slice counts, from 0 to 1."""
-    return jnp.maximum(
-        jnp.minimum(slices + 0.5, rays.high) - jnp.maximum(slices - 0.5, rays.low), 0
-    )

@@ -32,7 +32,7 @@ def checkerboard(view: Xray, bodies: _Bodies, window: Window, box: Window) -> Xr
     images = _images(view, bodies, window, box)
     # A mesh's image is a fraction and a volume's a line integral, so each kind is scaled to 1.
     is_mesh = np.array([body.depths is not None for body, _ in bodies], bool)
-    kinds = images.drrs[is_mesh].sum(0), images.drrs[~is_mesh].sum(0)
+    kinds = [np.compress(is_kind, images.drrs, 0).sum(0) for is_kind in (is_mesh, ~is_mesh)]
     drr = np.sum([kind / max(np.ptp(kind), 1e-30) for kind in kinds], axis=0)
     shown = []
     # The DRR is a little darker, so that the squares can be told apart where the two agree.

@@ -75,10 +75,11 @@ def test_the_difference_vanishes_and_the_checkerboard_joins_up_only_at_the_right
     # The box covers the columns 299 to 319, and four more to the right at the wrong pose.
     right, wrong = pictures("difference")
     assert max(abs(at(right, column)) for column in (301, 309, 321)) < 0.05
-    assert at(wrong, 301) > 0.5 and at(wrong, 321) < -0.5
-    # Column 321 lies in one of the DRR's squares, and column 301 in one of the X-ray's.
+    # The boxes overlap by 80%, so only that much of the DRR is subtracted in the dark rim.
+    assert at(wrong, 301) > 0.5 and at(wrong, 321) < -0.8 * 0.5
+    # Columns 297 to 312 lie in one of the DRR's squares, and 313 to 328 in one of the X-ray's.
     right, wrong = pictures("checkerboard")
-    assert at(wrong, 321) - at(wrong, 325) > 0.5 > at(right, 321) - at(right, 324)
-    assert at(wrong, 301) - at(wrong, 297) > 0.5
+    assert at(right, 301) - at(right, 297) > 0.5 > at(wrong, 301) - at(wrong, 297)
+    assert at(wrong, 305) - at(wrong, 301) > 0.5 and at(wrong, 317) - at(wrong, 321) > 0.5
     with pytest.raises(ValueError, match="style must be one of 'edges', "):
         drawn(BOX, style="blend")

@@ -33,7 +33,7 @@ def checkerboard(view: Xray, bodies: _Bodies, window: Window, box: Window) -> Xr
     # A mesh's image is a fraction and a volume's a line integral, so each kind is scaled to 1.
     is_mesh = np.array([body.depths is not None for body, _ in bodies], bool)
     kinds = [np.compress(is_kind, images.drrs, 0).sum(0) for is_kind in (is_mesh, ~is_mesh)]
-    drr = np.sum([kind / max(np.ptp(kind), 1e-30) for kind in kinds], axis=0)
+    drr = np.stack([kind / max(np.ptp(kind), 1e-30) for kind in kinds]).sum(0)
     shown = []
     # The DRR is a little darker, so that the squares can be told apart where the two agree.
     for image, brightness in (images.xray, 0.1), (drr, -0.1):

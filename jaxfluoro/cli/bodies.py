@@ -7,7 +7,7 @@ from typing import Any
 from .. import io
 from ..motion.warping import displacement_field, warp
 from ..registration.bodies import register_bodies
-from . import common, several
+from . import common, reports, several
 from .landmarks import add_body_landmarks, add_landmarks, body_landmarks_from, landmarks_from
 from .method import add_method
 from .named import refuse
@@ -18,18 +18,27 @@ from .volumes import volumes_from
 
 def add_commands(subparsers: Any) -> None:
     """Add `bodies`."""
-    about = "find a pose for each of several labels of a CT, or of several volumes and meshes"
+    about = (
+        "find a pose for each of several bodies: bones of one CT, or separate volumes and meshes"
+    )
     parser = common.add_command(subparsers, "bodies", about, run)
     group = several.add_bodies(parser, "--labels", "--bodies")
     add = parser.add_argument
-    add("-o", "--output", type=Path, default=Path("poses.json"), help="default: poses.json")
-    about = "also write the CT in its new posture: .nii or .nii.gz"
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("poses.json"),
+        help="the poses (default: %(default)s)",
+    )
+    about = "also write the CT, bent to follow the bones' poses, as .nii or .nii.gz"
     add("--warped", type=Path, metavar="FILE", help=about)
-    about = "also write that displacement field, for 3D Slicer: .nrrd, .nii, .nii.gz or .h5"
+    about = "also write that bending as a displacement field: .nrrd, .nii, .nii.gz or .h5"
     add("--field", type=Path, metavar="FILE", help=about)
-    add("--no-search", action="store_true", help="only refine each body")
+    add("--no-search", action="store_true", help="only refine each body's start, with no search")
     add_landmarks(parser)
     add_body_landmarks(group)
+    reports.add_report(parser)
     add_method(parser, paths=False, parts=False)
 
 
@@ -44,7 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
         refuse(arguments, ("landmarks", "clicks"), "{} is for one CT; give --body-landmarks")
     elif arguments.landmarks:
         refuse(arguments, ["body_landmarks"], "give --landmarks or {}, not both")
-    common.check_outputs(arguments, "output", "warped", "field")
+    common.check_outputs(arguments, "output", "warped", "field", "report")
+    reports.check_report(arguments)
     common.check_suffix(arguments.output, ".json")
     common.check_suffix(arguments.warped, ".nii", ".nii.gz")
     common.check_suffix(arguments.field, ".nrrd", ".nii", ".nii.gz", ".h5")
@@ -68,5 +78,6 @@ def run(arguments: argparse.Namespace) -> int:
         written += filter(None, (arguments.warped, arguments.field))
     elif arguments.warped or arguments.field:
         common.say("warning", "the warped CT and its field are written only if every label is ok")
+    written += reports.write_if_asked(arguments, volume, xrays, results)
     kind = "bodies" if arguments.body else "labels"
-    return several.report(entries, kind, written, several.advice_on_starts(keys, starts))
+    return several.summarize(entries, kind, written, several.advice_on_starts(keys, starts))

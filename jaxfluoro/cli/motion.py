@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -26,18 +26,34 @@ from .named import add_named, by_key, refuse
 _ORDERS = ["".join(axes) for case in ("xyz", "XYZ") for axes in itertools.permutations(case)]
 
 
+class Written(NamedTuple):
+    """What `write_runs` wrote, after any smoothing.
+
+    Attributes:
+        entries: The entries of the JSON.
+        runs: Each body's results, for the frames that were tracked, in the order of the file.
+        numbers: The indices of those frames in the file.
+        indices: Their indices in the order in which they were tracked.
+    """
+
+    entries: list[several.Entry]
+    runs: dict[Any, Result]
+    numbers: np.ndarray
+    indices: np.ndarray
+
+
 def add_motion(parser: argparse.ArgumentParser) -> None:
     """Add the options for smoothing and kinematics."""
-    about = "Kinematics are those of each body against the first."
+    about = "The kinematics are the angles and shifts of each body relative to the first one."
     add = parser.add_argument_group("the motion", about).add_argument
-    add("--smooth", action="store_true", help="smooth the jitter away, in every output")
+    add("--smooth", action="store_true", help="smooth the poses over time, in every output")
     add("--kinematics", type=Path, metavar="FILE", help="write the joints' motion as .csv")
-    add("--plot", type=Path, metavar="FILE", help="draw it: .png, .jpg, .pdf or .svg")
-    about = "of the Cardan angles, such as XYZ; upper case for moving axes (default: xyz)"
+    add("--plot", type=Path, metavar="FILE", help="draw that motion: .png, .jpg, .pdf or .svg")
+    about = "the order of the Cardan angles, such as XYZ; upper case for moving axes (default: xyz)"
     add("--order", choices=_ORDERS, metavar="AXES", help=about)
     about = "a pose from a body's anatomical frame to its volume (default: the volume's axes)"
     add_named(add, "--anatomy", "NAME=FILE", about, Path)
-    add("--rate", type=float, metavar="HZ", help="frames a second, for the kinematics' times")
+    add("--rate", type=float, metavar="HZ", help="frames per second, for the kinematics' times")
 
 
 def files_of(output: Path, keys: Sequence[Any]) -> dict[Path, Sequence[Any]]:
@@ -69,14 +85,14 @@ def write_runs(
     results: Mapping[Any, Result],
     files: Mapping[Path, Sequence[Any]],
     joints: Mapping[Any, Any],
-) -> list[several.Entry]:
-    """Write `files` and the kinematics of `joints`, and return the entries of the JSON."""
+) -> Written:
+    """Write the poses to `files`, and the kinematics of `joints`."""
     frames = frames_in(arguments.xrays[0].expanduser())
     # A gap in the numbers of a folder's pictures is a gap in time.
     times = np.array(frames.numbers if isinstance(frames, FolderFrames) else range(len(frames)))
     followed = arguments.frame or range(len(times))
     places = np.array(followed) % len(times)
-    runs = {key: _in_place(run, places, len(times)) for key, run in results.items()}
+    runs = {key: _in_file_order(run, places, len(times)) for key, run in results.items()}
     if arguments.smooth:
         if short := [key for key, run in runs.items() if np.asarray(run.ok).sum() < LEAST_FRAMES]:
             what = ", ".join(str(key) for key in short if key is not None) or "the run"
@@ -88,7 +104,7 @@ def write_runs(
         for key, run in runs.items()
     ]
     for path, keys in files.items():
-        poses = [_trusted(runs[key]) for key in keys]
+        poses = [_poses_if_ok(runs[key]) for key in keys]
         match path.suffix.lower():
             case ".tra":
                 io.write_tra(path, poses)
@@ -104,10 +120,11 @@ def write_runs(
         io.write_kinematics(arguments.kinematics, motions, times=seconds)
     if arguments.plot:
         write_figure(arguments.plot, _drawn(motions, np.unique(places), seconds))
-    return entries
+    numbers, indices = np.unique(places, return_index=True)
+    return Written(entries, {key: _at(run, numbers) for key, run in runs.items()}, numbers, indices)
 
 
-def _in_place(run: Result, places: np.ndarray, count: int) -> Result:
+def _in_file_order(run: Result, places: np.ndarray, count: int) -> Result:
     """A result for each of the file's frames, in their order. Skipped ones are not ok."""
     sources = np.full(count, -1)
     sources[places] = np.arange(len(places))
@@ -117,11 +134,11 @@ def _in_place(run: Result, places: np.ndarray, count: int) -> Result:
 
 
 def _at[Tree](tree: Tree, index: int | np.ndarray) -> Tree:
-    """Some frames. They are taken in NumPy, since JAX would compile for each field."""
+    """Some frames of a run, indexed in NumPy because JAX would compile for each field."""
     return jax.device_put(take(jax.device_get(tree), index))
 
 
-def _trusted(run: Result) -> Pose:
+def _poses_if_ok(run: Result) -> Pose:
     matrices = np.where(np.asarray(run.ok)[:, None, None], run.pose.matrix, np.nan)
     return Pose(jnp.asarray(matrices))
 

@@ -21,48 +21,65 @@ from ..projection.prepared import Prepared, prepare
 from ..registration.register import register
 from ..registration.result import Result
 from ..registration.search import Search
-from . import common
+from . import common, reports
 from .landmarks import add_landmarks, landmarks_from
 from .method import add_method, method_from
 from .plans import add_plan, draw_plan, notes_on, plan_from
 from .progress import showing_searches
 from .views import reading_from
 
-# The header's angles are right to within how the patient lies, but the table may be anywhere.
+# A header gives the angles, apart from how the patient lies, but not the table's position.
 _FROM_HEADER = Search(degrees=25, mm=100)
 
 
 def add_commands(subparsers: Any) -> None:
     """Add `register`."""
-    about = "find where a volume sits in one or more X-rays"
+    about = "find the pose of a CT or a mesh from one or more X-rays"
     parser = common.add_command(subparsers, "register", about, run)
     common.add_volume(parser)
     common.add_xrays(parser, refines=True)
     add = parser.add_argument
-    add("-o", "--output", type=Path, default=Path("pose.json"), help="default: pose.json")
-    add("--overlay", type=Path, default=Path("overlay.png"), help="default: overlay.png")
-    add("--transform", type=Path, metavar="FILE", help="also write an ITK .tfm, .h5 or .mat")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("pose.json"),
+        help="the pose (default: %(default)s)",
+    )
+    about = "a picture of the X-rays under the edges of the volume (default: %(default)s)"
+    add("--overlay", type=Path, default=Path("overlay.png"), help=about)
+    add(
+        "--transform",
+        type=Path,
+        metavar="FILE",
+        help="also write the pose for ITK: .tfm, .h5 or .mat",
+    )
     about = "also write the refined camera to a .json of its own; once for each X-ray"
     add("--write-camera", type=Path, action="append", metavar="FILE", help=about)
-    common.add_pose(parser, "the start (default: from landmarks, the header, or anywhere)")
+    common.add_pose(
+        parser,
+        "the starting pose (default: from landmarks or the header, or else search everywhere)",
+    )
     search = parser.add_mutually_exclusive_group().add_argument
     search(
         "--search",
         type=float,
         nargs=2,
         metavar=("DEGREES", "MM"),
-        help="how far the start may be off on each axis (default: 20 40 from --pose)",
+        help="how far the starting pose may be off on each axis (default with --pose: 20 40)",
     )
-    search("--no-search", action="store_true", help="only refine the start")
+    search("--no-search", action="store_true", help="only refine the starting pose")
     add("--labels", type=int, nargs="+", help="register only these labels of --label-map")
     add_landmarks(parser)
     add_plan(parser)
+    reports.add_report(parser)
     add_method(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Register and write. The exit status is 1 if the pose cannot be trusted."""
-    common.check_outputs(arguments, "output", "overlay", "transform", "write_camera")
+    common.check_outputs(arguments, "output", "overlay", "transform", "write_camera", "report")
+    reports.check_report(arguments)
     camera_files = arguments.write_camera or []
     if len(camera_files) not in (0, len(arguments.xrays)):
         raise ValueError(f"give --write-camera once for each of the {len(arguments.xrays)} X-rays")
@@ -79,7 +96,7 @@ def run(arguments: argparse.Namespace) -> int:
         pool.submit(_load_drawing)
         whole = prepare(common.volume_from(arguments))
         ready = prepare(whole, arguments.labels)
-        # An overlay that is thrown away gets its programs ready beside the registration.
+        # Drawing a spare overlay in a thread compiles its programs while the registration runs.
         pool.submit(contextvars.copy_context().run, _draw, ready, xrays, Pose.identity(), True)
         with showing_searches():
             result = _register(arguments, whole, ready, xrays, start, landmarks)
@@ -91,6 +108,9 @@ def run(arguments: argparse.Namespace) -> int:
     figure = _draw(ready, xrays, result.pose, bool(result.ok))
     draw_plan(plan, result, figure.axes)
     write_figure(arguments.overlay, figure)
+    # A plan's labels are often made from its file's name, so the report numbers its items instead.
+    numbered = {str(number): points for number, (_, points) in enumerate(plan, start=1)}
+    report = reports.write_if_asked(arguments, ready, xrays, result, plan=numbered)
     if not result.ok:
         common.say("error", f"{result.message}. {arguments.overlay} shows the best pose found")
         return 1
@@ -98,7 +118,7 @@ def run(arguments: argparse.Namespace) -> int:
         io.write_pose(arguments.transform, result.pose)
     for path, camera in zip(camera_files, result.cameras, strict=False):
         io.write_camera(path, camera)
-    paths = arguments.output, arguments.overlay, arguments.transform, *camera_files
+    paths = arguments.output, arguments.overlay, arguments.transform, *camera_files, *report
     written = (str(path) for path in paths if path)
     score = f"a score of {float(result.score):.2f}"
     print(f"Registered with {score} and a {result.error_in_words()}. Wrote {', '.join(written)}")

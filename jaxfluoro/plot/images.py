@@ -13,7 +13,7 @@ from .closeup import Window, box_around, enhanced, window_on
 from .common import show
 from .comparison import checkerboard, difference
 from .edges import draw_edges
-from .placed import Poses, Volumes, colors_of, placed_bodies
+from .placed import Poses, Volumes, colors_of, placed_bodies, refined_camera
 
 #: The ways in which `overlay` compares an X-ray with a DRR.
 STYLES = ("edges", "checkerboard", "difference")
@@ -53,7 +53,8 @@ def overlay(
 
     Args:
         volume: One volume, or several bodies as for `register_bodies`.
-        view: The X-ray. If its camera has limits, give `view.with_camera(result.cameras[i])`.
+        view: The X-ray. If its camera has limits, give a result as `pose`, so that the picture uses
+            the refined camera.
         pose: A pose or a result, or a dict of them by name or label. Only the dict's bodies are
             drawn.
         style: "edges" draws the DRR's edges, or the outline of a mesh's shadow, on the X-ray. They
@@ -71,7 +72,8 @@ def overlay(
     """
     if style not in STYLES:
         raise ValueError(f"style must be one of {', '.join(map(repr, STYLES))}, not {style!r}")
-    camera = view.require_camera().exact()  # Limits would only compile the same programs anew.
+    camera = refined_camera(view.require_camera(), pose)
+    view = view.with_camera(camera)
     bodies = {
         key: (body, checked_view(camera, at))
         for key, (body, at) in placed_bodies(volume, pose, labels).items()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..geometry.camera import Camera
 from ..geometry.pose import Pose
 from ..geometry.volume import LabelChoice, Volume
 from ..projection.prepared import Prepared, prepare
@@ -15,6 +16,8 @@ from ..registration.result import Result
 
 # These are bright on gray, and neighbors in the list differ clearly.
 _COLORS = ("#ffb000", "#00d0ff", "#ff4fa3", "#7dff5a", "#b48cff", "#ff5a36", "#fff04d", "#3d7bff")
+# Refining turns a camera by less than this many times its limit about one axis.
+_MOST_TURN = 3
 
 type Volumes = Volume | Prepared | Several
 type Poses = Pose | Result | Mapping[Any, Pose | Result] | None
@@ -60,6 +63,21 @@ def placed_bodies(
         for index, key in enumerate(bodies.keys)
         if key in poses
     }
+
+
+def refined_camera(camera: Camera, poses: Poses) -> Camera:
+    """The camera that goes with the poses: for one with limits, the one that a result made of it.
+
+    That is the result's camera which looks the same way, if any does.
+    """
+    first = next(iter(poses.values()), None) if isinstance(poses, Mapping) else poses
+    if camera.limits is None or not isinstance(first, Result):
+        return camera.exact()
+    others = [other.exact() for other in first.cameras if other.shape == camera.shape]
+    cosines = [np.dot(other.direction, camera.exact().direction) for other in others]
+    if not others or max(cosines) < np.cos(np.radians(_MOST_TURN * camera.limits[0] + 0.1)):
+        return camera.exact()
+    return others[np.argmax(cosines)]
 
 
 def colors_of(keys: Any, color: str | Mapping[Any, str] | None = None) -> dict[Any, str]:

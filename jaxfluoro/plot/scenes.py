@@ -14,7 +14,7 @@ from ..geometry.camera import Camera
 from ..geometry.xray import Xray
 from ..io.files import PathLike, replacing
 from ..projection.render import checked_view
-from .placed import Poses, Volumes, colors_of, placed_bodies
+from .placed import Poses, Volumes, colors_of, placed_bodies, refined_camera
 from .traces import annotation_of, axes_traces, body_trace, view_traces
 
 # The most triangles of all bodies together, and the fewest that one body may be limited to.
@@ -93,6 +93,9 @@ def scene(
 
     views = [xrays] if isinstance(xrays, Xray | Camera) else list(xrays)
     cameras = [view.require_camera() if isinstance(view, Xray) else view for view in views]
+    cameras = [refined_camera(camera, poses) for camera in cameras]
+    pairs = zip(views, cameras, strict=True)
+    views = [view.with_camera(own) if isinstance(view, Xray) else own for view, own in pairs]
     bodies = placed_bodies(volumes, poses)
     if not (views and bodies):
         raise ValueError("a scene needs at least one body, and at least one X-ray or camera")

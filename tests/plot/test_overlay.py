@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from matplotlib.colors import to_rgb
@@ -48,6 +50,22 @@ def test_bodies_get_their_own_colors_and_a_mesh_its_outline_in_the_xrays_pixels(
     assert [text.get_text() for text in ax.get_legend().get_texts()] == list(poses)
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
     assert left < 379 and 449 < right < left + 150 and top < 239 and 289 < bottom < top + 150
+
+
+def test_a_result_is_drawn_with_the_camera_that_it_refined():
+    moved = CAMERA.crop((0, -10), CAMERA.shape)
+    side = jf.Camera.parallel(
+        direction=(1, 0, 0),
+        detector=(0, 0, 0),
+        column_step=(0, 0.5, 0),
+        row_step=(0, 0, 0.5),
+        shape=CAMERA.shape,
+    )
+    result = Mock(jf.Result, pose=shifted(0, 0), cameras=(side, moved))
+    for camera, left in (CAMERA.within(), 309), (CAMERA, 299):
+        view = jf.Xray(np.indices(CAMERA.shape)[1] / 600, camera)
+        ax = jf.plot.overlay(BOX, view, result, ax=Figure().subplots())
+        np.testing.assert_allclose(span_of(ax.images[1]), (left, left + 20, 199, 219), atol=1)
 
 
 def test_the_gray_window_suits_the_body_and_the_zoom_can_be_refused():

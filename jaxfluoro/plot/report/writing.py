@@ -135,7 +135,7 @@ def _name_of(key: Any) -> str:
 def _row(result: Result) -> dict[str, Any]:
     return {
         "ok": bool(result.ok),
-        "status": Status(int(result.status)).name,
+        "status": result.status_name,
         "message": result.message,
         "score": float(result.score),
         # The covariance says how well a right pose is known, and nothing about a wrong one.

@@ -1,4 +1,4 @@
-"""What an X-ray shows and its CT lacks: instruments, implants, cement and contrast agent."""
+"""Foreign objects: instruments, implants, cement or contrast agent in an X-ray but not its CT."""
 
 from .compare import Foreign, compare_with_drr, find_foreign, subtract_anatomy
 

@@ -1,4 +1,4 @@
-"""Small image filters that the search for foreign objects shares."""
+"""Small image filters for the detection of foreign objects."""
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ TINY = np.float32(1e-12)
 
 
 def resize(images: Float[Array, "*n r c"], shape: tuple[int, ...]) -> Float[Array, "*n a b"]:
-    """The images on another grid over the same extent."""
+    """Resample images to another shape that covers the same field of view."""
     if images.shape[-2:] == shape:
         return images
     step = np.divide(images.shape[-2:], shape).astype(np.float32)
@@ -19,10 +19,13 @@ def resize(images: Float[Array, "*n r c"], shape: tuple[int, ...]) -> Float[Arra
     return resample(images, *window) / resample(jnp.ones(images.shape[-2:], jnp.float32), *window)
 
 
-def shrink(
+def downsample(
     images: Float[Array, "n r c"], mask: Bool[Array, "r c"], side: int
 ) -> tuple[Float[Array, "n a b"], Bool[Array, "a b"]]:
-    """The images with at most `side` pixels along each side, and the pixels wholly in the mask."""
+    """Downsample images to at most `side` pixels along each axis.
+
+    The new mask holds the pixels that lie entirely inside the old one.
+    """
     scale = min(side / max(mask.shape), 1)
     shape = tuple(max(round(scale * size), 2) for size in mask.shape)
     return resize(images, shape), resize(mask.astype(jnp.float32), shape) > 0.99
@@ -45,7 +48,7 @@ def dilate(images: Float[Array, "*n r c"], radius: int) -> Float[Array, "*n r c"
 
 
 def differences(images: Float[Array, "*n r c"]) -> Float[Array, "2 *n r c"]:
-    """The step to the next row, and to the next column. Past the last, it is 0."""
+    """The forward differences to the next row and to the next column, and 0 for the last one."""
     return jnp.stack(
         [
             jnp.diff(images, axis=-2, append=images[..., -1:, :]),
@@ -55,13 +58,13 @@ def differences(images: Float[Array, "*n r c"]) -> Float[Array, "2 *n r c"]:
 
 
 def has_differences(mask: Bool[Array, "r c"]) -> Bool[Array, "2 r c"]:
-    """Where both pixels of each of the `differences` are in the mask."""
+    """Whether both pixels of each of the `differences` are in the mask."""
     padded = jnp.pad(mask, ((0, 1), (0, 1)))
     return mask & jnp.stack([padded[1:, :-1], padded[:-1, 1:]])
 
 
-def typical_size(values: Float[Array, "*s"], weight: Shaped[Array, "*s"]) -> Float[Array, ""]:
-    """The mean magnitude, with outliers clipped. It needs no sort, as a median would."""
+def robust_magnitude(values: Float[Array, "*s"], weight: Shaped[Array, "*s"]) -> Float[Array, ""]:
+    """The weighted mean magnitude, with outliers clipped. Unlike a median, it needs no sort."""
     size, total = jnp.abs(values), weight.sum() + TINY
     mean = (weight * size).sum() / total
     for _ in range(2):
@@ -69,8 +72,8 @@ def typical_size(values: Float[Array, "*s"], weight: Shaped[Array, "*s"]) -> Flo
     return mean
 
 
-def local_size(values: Float[Array, "r c"], mask: Bool[Array, "r c"]) -> Float[Array, "r c"]:
-    """`typical_size` in a window of about 8 pixels around each."""
+def local_magnitude(values: Float[Array, "r c"], mask: Bool[Array, "r c"]) -> Float[Array, "r c"]:
+    """`robust_magnitude` in a Gaussian window with a sigma of about 8 pixels."""
     halved = tuple(-(-size // 2) for size in mask.shape)
     total, weight = resize(jnp.stack([jnp.abs(values) * mask, mask]), halved)
     size = total / (weight + TINY)
@@ -83,6 +86,6 @@ def local_size(values: Float[Array, "r c"], mask: Bool[Array, "r c"]) -> Float[A
 def background(
     image: Float[Array, "r c"], weight: Shaped[Array, "r c"], sigma: float
 ) -> Float[Array, "r c"]:
-    """`local_mean`, but deep within a gap in the weights it comes from a far wider window."""
+    """`local_mean`, except that large holes in the weights are filled from a much wider window."""
     total, share = blur(jnp.stack([image * weight, weight]), sigma)
     return (total + 0.01 * local_mean(image, weight, max(image.shape) / 4)) / (share + 0.01)

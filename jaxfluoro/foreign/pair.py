@@ -1,4 +1,4 @@
-"""An X-ray and its DRR on one scale, and how far the two may differ where nothing is foreign."""
+"""An X-ray and its DRR on one intensity scale, and how much they may differ with no object."""
 
 from typing import NamedTuple
 
@@ -6,16 +6,26 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .filters import TINY, differences, dilate, has_differences, local_mean, shrink, typical_size
+from .filters import (
+    TINY,
+    differences,
+    dilate,
+    downsample,
+    has_differences,
+    local_mean,
+    robust_magnitude,
+)
 from .tone import match_tone
 
-#: Objects are outlined on at most this many pixels a side, each about 1 mm of the patient.
+#: Objects are outlined in an image of at most this many pixels a side, where a pixel covers about 1
+#: mm of the patient.
 SIDE = 256
-# How far the DRR may be misaligned, as a share of the image's longer side.
-_REACH = 3 / SIDE
-# A ray with less than this share of the DRR's peak misses the anatomy that the CT holds.
+# The misalignment of the DRR that is tolerated, as a fraction of the image's longer side.
+_MISALIGNMENT = 3 / SIDE
+# A ray with less than this fraction of the DRR's maximum misses the CT's anatomy.
 _AIR = np.float32(0.15)
-# Detail in the DRR explains this much more in the X-ray, beyond the X-ray's usual sharpness.
+# Detail in the DRR explains X-ray detail up to this many times as strong, after allowing for
+# `Pair.sharpness`.
 _MARGIN = np.float32(1.5)
 
 
@@ -23,18 +33,18 @@ class Pair(NamedTuple):
     """An X-ray and its DRR, ready to compare.
 
     Attributes:
-        images: The X-ray, and the DRR through its tone curve, both in the DRR's units.
-        mask: The pixels where both show the patient.
-        sharpness: How many times as steep the X-ray's edges are, which edge enhancement raises.
+        images: The X-ray, and the DRR mapped through the X-ray's tone curve, in the DRR's units.
+        mask: The pixels where both images show the patient.
+        sharpness: The ratio of the X-ray's edge gradients to the DRR's. Edge enhancement raises it.
     """
 
     images: Float[Array, "2 r c"]
     mask: Bool[Array, "r c"]
     sharpness: Float[Array, ""]
 
-    def shrunk(self, side: int) -> "Pair":
+    def downsampled(self, side: int) -> "Pair":
         """The pair with at most `side` pixels along each side."""
-        return Pair(*shrink(self.images, self.mask, side), self.sharpness)
+        return Pair(*downsample(self.images, self.mask, side), self.sharpness)
 
     def gradients(self) -> Float[Array, "images 2 r c"]:
         """The `differences` of each image after a slight blur, and 0 outside the mask."""
@@ -42,18 +52,20 @@ class Pair(NamedTuple):
         return steps * has_differences(self.mask)
 
     def explained(self, detail: Float[Array, "*n r c"]) -> Float[Array, "*n r c"]:
-        """The most that the X-ray may show of some detail, given what the DRR has of it nearby."""
-        reach = max(1, round(_REACH * max(self.mask.shape)))
-        return _MARGIN * self.sharpness * jnp.maximum(dilate(detail, reach), 0)
+        """The strongest X-ray detail that the DRR's nearby `detail` can explain at each pixel."""
+        radius = max(1, round(_MISALIGNMENT * max(self.mask.shape)))
+        return _MARGIN * self.sharpness * jnp.maximum(dilate(detail, radius), 0)
 
 
-def paired(image: Float[Array, "r c"], drr: Float[Array, "r c"], mask: Bool[Array, "r c"]) -> Pair:
-    """The pair of an X-ray's image and a DRR, within the X-ray's mask."""
+def make_pair(
+    image: Float[Array, "r c"], drr: Float[Array, "r c"], mask: Bool[Array, "r c"]
+) -> Pair:
+    """Bring an X-ray's image and a DRR to one intensity scale, within the X-ray's mask."""
     mask &= drr > _AIR * jnp.where(mask, drr, 0).max()
     pair = Pair(jnp.stack(match_tone(image, drr, mask)), mask, jnp.ones((), jnp.float32))
-    small = pair.shrunk(SIDE)
-    seen, known = small.gradients()
-    # Near the DRR's edges, the X-ray's gradient is more than noise.
-    weight = small.mask * dilate(jnp.abs(known), 2)
-    ratio = typical_size(seen, weight) / (typical_size(known, weight) + TINY)
+    small = pair.downsampled(SIDE)
+    of_xray, of_drr = small.gradients()
+    # The gradients are compared near the DRR's edges, where the X-ray's is more than noise.
+    weight = small.mask * dilate(jnp.abs(of_drr), 2)
+    ratio = robust_magnitude(of_xray, weight) / (robust_magnitude(of_drr, weight) + TINY)
     return pair._replace(sharpness=jnp.maximum(ratio, 1))

@@ -5,16 +5,20 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ..geometry.images import blur
 
-# Keeps the scale of a blank image finite. Any real image's variance is far above it.
+# Added to denominators, so that a blank image causes no division by zero. The variance of any real
+# image is far larger.
 _TINY = 1e-18
-# A window with less than this share of the image's mean variance counts as flat.
-_FLAT = 0.003
+# The floor of the local variance, as a fraction of the whole image's mean variance.
+_VARIANCE_FLOOR = 0.003
 
 
 def standardize(
     image: Float[Array, "*n r c"], weight: Float[Array, "*n r c"]
 ) -> Float[Array, "*n r c"]:
-    """The weighted image less its mean, as a unit vector. Two such images' product sums to NCC."""
+    """Subtract the weighted mean and scale to unit length.
+
+    The sum of the product of two standardized images is their normalized cross-correlation (NCC).
+    """
     axes = (-2, -1)
     mean = (weight * image).sum(axes, keepdims=True) / (weight.sum(axes, keepdims=True) + _TINY)
     centered = (image - mean) * jnp.sqrt(weight)
@@ -22,7 +26,7 @@ def standardize(
 
 
 def gradients(image: Float[Array, "r c"]) -> Float[Array, "2 r-2 c-2"]:
-    """Sobel's derivatives down the rows and across the columns, for the inner pixels."""
+    """The Sobel derivatives along the row and column axes, without the border pixels."""
     down, across = image[2:] - image[:-2], image[:, 2:] - image[:, :-2]
     down = down[:, :-2] + 2 * down[:, 1:-1] + down[:, 2:]
     return jnp.stack([down, across[:-2] + 2 * across[1:-1] + across[2:]]) / 8
@@ -31,9 +35,10 @@ def gradients(image: Float[Array, "r c"]) -> Float[Array, "2 r-2 c-2"]:
 def high_pass(
     image: Float[Array, "r c"], weight: Float[Array, "r c"], sigma: float | Float[ArrayLike, ""]
 ) -> Float[Array, "r c"]:
-    """The image with its weighted local mean removed twice, and zero where the weight is.
+    """Subtract the weighted local mean twice. The result is 0 where the weight is 0.
 
-    Once would leave the curve of the body's outline, and any slope at the edge of a mask.
+    A single subtraction would leave the curvature of the body's outline, and any intensity ramp at
+    the edge of a mask.
     """
     scale = 1 / (blur(weight, sigma) + 1e-6)
     for _ in range(2):
@@ -44,6 +49,9 @@ def high_pass(
 def local_variance(
     detail: Float[Array, "r c"], sigma: float | Float[ArrayLike, ""]
 ) -> Float[Array, "r c"]:
-    """The local mean square of a high-passed image, with a floor that keeps flat parts quiet."""
+    """The local mean square of a high-pass filtered image.
+
+    A floor is added, so that dividing by the result does not amplify noise in flat regions.
+    """
     squared = detail**2
-    return blur(squared, sigma) + _FLAT * squared.mean() + _TINY
+    return blur(squared, sigma) + _VARIANCE_FLOOR * squared.mean() + _TINY

@@ -1,6 +1,7 @@
 """Entropy, divergences and mutual information, in bits.
 
-Each takes counts or probabilities, and scales the whole array to sum to one. Use `vmap` for stacks.
+Each function takes counts or probabilities, and normalizes the whole array to sum to 1. Use `vmap`
+for a stack of histograms.
 """
 
 import math
@@ -14,34 +15,51 @@ from ..geometry.checks import Numbers, checked, is_traced
 
 
 def entropy(p: Numbers) -> Float[Array, ""]:
-    """H(p) = -sum p log2 p."""
+    """The Shannon entropy, H(p) = -sum p log2 p."""
     return _entropy(_checked("p", p))
 
 
 def kld(p: Numbers, q: Numbers) -> Float[Array, ""]:
-    """The Kullback-Leibler divergence, sum p log2(p / q): infinite if q lacks a bin that p has."""
+    """The Kullback-Leibler divergence (KLD), sum p log2(p / q).
+
+    It is infinite if q is 0 in a bin where p is not.
+    """
     return _kld(*_pair(p, q))
 
 
 def jsd(p: Numbers, q: Numbers) -> Float[Array, ""]:
-    """The Jensen-Shannon divergence: the mean `kld` of p and of q from their mean, from 0 to 1."""
+    """The Jensen-Shannon divergence (JSD), which is symmetric and lies between 0 and 1.
+
+    It is (kld(p, m) + kld(q, m)) / 2, where m = (p + q) / 2.
+    """
     return _jsd(*_pair(p, q))
 
 
 def mutual_information(joint: Numbers) -> Float[Array, ""]:
-    """H(rows) + H(columns) - H(joint) of a joint histogram."""
-    apart, together = _entropies(_checked("the joint histogram", joint, (None, None)))
-    return jnp.maximum(apart - together, 0)
+    """The mutual information (MI) of a joint histogram: H(rows) + H(columns) - H(joint).
+
+    H(rows) and H(columns) are the entropies of the two marginal histograms.
+    """
+    marginal, joint_entropy = _entropies(_checked("the joint histogram", joint, (None, None)))
+    return jnp.maximum(marginal - joint_entropy, 0)
 
 
 def normalized_mutual_information(joint: Numbers) -> Float[Array, ""]:
-    """(H(rows) + H(columns)) / H(joint): 1 for independent or blank images, and at most 2."""
-    apart, together = _entropies(_checked("the joint histogram", joint, (None, None)))
-    return jnp.where(together > 0, apart / jnp.where(together > 0, together, 1), 1)
+    """The normalized mutual information (NMI): (H(rows) + H(columns)) / H(joint).
+
+    It is 1 for independent or blank images, and at most 2.
+    """
+    marginal, joint_entropy = _entropies(_checked("the joint histogram", joint, (None, None)))
+    return jnp.where(
+        joint_entropy > 0, marginal / jnp.where(joint_entropy > 0, joint_entropy, 1), 1
+    )
 
 
 def unshared_information(joint: Float[Array, "n m"]) -> Float[Array, ""]:
-    """1 - 2 MI / (H(rows) + H(columns)), which is 2 / NMI - 1: a loss from 0 to 1."""
+    """A loss from 0 to 1 that falls as the normalized mutual information (NMI) rises.
+
+    It is 2 / NMI - 1, which equals 1 - 2 MI / (H(rows) + H(columns)).
+    """
     return 2 / normalized_mutual_information(joint) - 1
 
 
@@ -63,7 +81,7 @@ def _normalized(counts: Array) -> Array:
 
 
 def _log2(p: Array) -> Array:
-    """Zero where p is, which keeps 0 log 0 and its gradient finite."""
+    """log2(p), but 0 where p is 0, which keeps 0 log 0 and its gradient finite."""
     return jnp.log(jnp.where(p > 0, p, 1)) / math.log(2)
 
 
@@ -75,6 +93,7 @@ def _entropy(p: Array) -> Array:
 
 @jax.jit
 def _entropies(joint: Array) -> tuple[Array, Array]:
+    """The sum of the two marginal entropies, and the joint entropy."""
     return _entropy(joint.sum(1)) + _entropy(joint.sum(0)), _entropy(joint)
 
 
@@ -88,7 +107,7 @@ def _kld(p: Array, q: Array) -> Array:
 @jax.jit
 def _jsd(p: Array, q: Array) -> Array:
     p, q = _normalized(p), _normalized(q)
-    # In order of size, so that even the rounding is symmetric.
+    # The terms are added in order of size, so that jsd(p, q) equals jsd(q, p) to the last bit.
     low, high = jnp.minimum(p, q), jnp.maximum(p, q)
     terms = [part * (_log2(2 * part) - _log2(low + high)) for part in (low, high)]
     return jnp.clip(jnp.sum(terms[0] + terms[1]) / 2, 0, 1)

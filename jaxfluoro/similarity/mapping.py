@@ -1,7 +1,8 @@
-"""The monotonic intensity mapping of Liao et al. (2006), Eq. 8.
+"""The monotonic intensity mapping (histogram matching) of Liao et al. (2006), Eq. 8.
 
-Two histograms' shares are compared by cross-multiplying their counts, in 64 bits held as two
-words, so that ties are exact whether or not x64 is on.
+The mapping compares probabilities from two histograms, and a rounding error could break a tie the
+wrong way. So the counts are cross-multiplied as 64-bit integers. Each is held in two 32-bit words,
+which works whether or not JAX's 64-bit mode is on.
 """
 
 import jax
@@ -15,39 +16,42 @@ from .histograms import histogram, shares
 #: The high and the low word of 64-bit numbers.
 type Wide = tuple[UInt32[Array, "..."], UInt32[Array, "..."]]
 
-_MOST = np.uint32(2**32 - 1)
+_UINT32_MAX = np.uint32(2**32 - 1)
 
 
 def match_histogram(observed: Numbers, training: Numbers) -> Int32[Array, " levels"]:
-    """The training level that each observed level maps to (Liao et al., Eq. 8).
+    """The training gray level that each observed gray level maps to (Liao et al., Eq. 8).
 
-    Let t1 and t2 be the first training levels whose CDF reaches the observed CDF at i - 1 and at i.
-    Level i maps to the level from t1 to t2 whose probability is nearest its own, and to the lowest
-    of those that tie. The result never decreases, and has no gradient.
+    Let t1 and t2 be the first training gray levels whose cumulative distribution function (CDF)
+    reaches the observed CDF at i - 1 and at i. Gray level i maps to the gray level from t1 to t2
+    whose probability is nearest its own. A tie goes to the lowest one. The mapping never decreases,
+    and has no gradient.
 
     Args:
-        observed: The count of each level, under 2^31 in all. Whole counts are compared exactly;
-            other weights, such as probabilities, to 24 bits.
-        training: The same for the histogram to match. It may have another number of levels.
+        observed: The count of each gray level. The total must be under 2^31. Integer counts are
+            compared exactly; other weights, such as probabilities, are compared to 24 bits.
+        training: The histogram to match, in the same form. Its number of gray levels may differ.
     """
     return _match(_checked("observed", observed), _checked("training", training))
 
 
 def match_smoothly(observed: Numbers, training: Numbers) -> Float[Array, " levels"]:
-    """The differentiable counterpart of `match_histogram`: a fractional level for each level.
+    """The differentiable counterpart of `match_histogram`, which returns fractional gray levels.
 
-    Level i maps to where the training CDF, rising evenly through each level, reaches the middle of
-    the observed CDF's rise at i. That is within half a level of Eq. 8's range from t1 to t2.
+    Gray level i maps to the point where the linearly interpolated training CDF equals the mean of
+    the observed CDF at i - 1 and at i. That point is within half a gray level of the range from t1
+    to t2 of Eq. 8.
     """
     seen, learned = (
         _checked(name, counts).astype(jnp.float32)
         for name, counts in (("observed", observed), ("training", training))
     )
-    middles = (jnp.cumsum(seen) - seen / 2) / jnp.maximum(seen.sum(), 1e-30)
+    midpoints = (jnp.cumsum(seen) - seen / 2) / jnp.maximum(seen.sum(), 1e-30)
     learned /= jnp.maximum(learned.sum(), 1e-30)
-    # The share of each training level that lies below each middle. Empty levels become steps.
-    below = (middles[:, None] - (jnp.cumsum(learned) - learned)) / jnp.maximum(learned, 1e-7)
-    # A middle that lands on such a step would get a slope of ten million.
+    # The fraction of each training bin that lies below each midpoint. For an empty bin this is a
+    # step function.
+    below = (midpoints[:, None] - (jnp.cumsum(learned) - learned)) / jnp.maximum(learned, 1e-7)
+    # A midpoint that lands on such a step would get a derivative of ten million.
     below = jnp.where(learned > 0, below, jax.lax.stop_gradient(below))
     return jnp.clip(jnp.clip(below, 0, 1).sum(1) - 0.5, 0, learned.size - 1)
 
@@ -59,9 +63,10 @@ def map_image(
     mask: Shaped[Array, "*s"] | None = None,
     smooth: bool = False,
 ) -> Float[Array, "*s"]:
-    """An image of values from 0 to 1, mapped so that its `histogram` is like `training`.
+    """Map the values of an image, from 0 to 1, so that its `histogram` resembles `training`.
 
-    By Eq. 8, or if `smooth` by `match_smoothly` on a Parzen histogram.
+    This uses `match_histogram`, or with `smooth=True` it uses `match_smoothly` on a Parzen
+    histogram. Only the pixels in `mask` are counted, but all are mapped.
     """
     observed = histogram(image, training.size, mask=mask, parzen=smooth)
     table = (match_smoothly if smooth else match_histogram)(observed, training)
@@ -73,10 +78,10 @@ def map_image(
 def _checked(name: str, counts: Numbers) -> Shaped[Array, " levels"]:
     array = jnp.asarray(counts) if is_traced(counts) else np.asarray(counts)
     if array.ndim != 1 or array.size == 0:
-        raise ValueError(f"{name} must be a histogram of one dimension, not of shape {array.shape}")
+        raise ValueError(f"{name} must be a 1D histogram, not an array of shape {array.shape}")
     if isinstance(array, np.ndarray):
         if not ((array >= 0).all() and 0 < array.sum(dtype=np.float64) < 2**31):
-            raise ValueError(f"{name} must hold counts: none negative, and from 1 to 2^31 in all")
+            raise ValueError(f"{name} must hold counts: none negative, with a total from 1 to 2^31")
         if (array == np.round(array)).all():
             array = array.astype(np.int32)
     return jnp.asarray(array)
@@ -84,35 +89,38 @@ def _checked(name: str, counts: Numbers) -> Shaped[Array, " levels"]:
 
 @jax.jit
 def _match(observed: Shaped[Array, " n"], training: Shaped[Array, " m"]) -> Int32[Array, " n"]:
-    observed, training = _whole(observed), _whole(training)
+    observed, training = _as_integers(observed), _as_integers(training)
     seen, learned = jnp.cumsum(observed), jnp.cumsum(training)
     wanted = _product(seen, learned[-1])
 
-    def narrow(step: Array, short: Int32[Array, " n"]) -> Int32[Array, " n"]:
-        further = short + (1 << (bits - 1 - step)).astype(jnp.int32)
+    # A binary search for t2, for all observed gray levels at once.
+    def bisect(step: Array, skipped: Int32[Array, " n"]) -> Int32[Array, " n"]:
+        further = skipped + (1 << (bits - 1 - step)).astype(jnp.int32)
         reached = _product(learned[jnp.minimum(further, training.size) - 1], seen[-1])
-        return jnp.where(_less(reached, wanted), further, short)
+        return jnp.where(_less(reached, wanted), further, skipped)
 
     bits = training.size.bit_length()
-    last = jax.lax.fori_loop(0, bits, narrow, jnp.zeros_like(observed, jnp.int32))
+    last = jax.lax.fori_loop(0, bits, bisect, jnp.zeros_like(observed, jnp.int32))
     first = jnp.concatenate([jnp.zeros(1, jnp.int32), last[:-1]])
 
-    # The ranges share only their ends: each level has its t1, and each training level one owner.
+    # The ranges from t1 to t2 overlap only at their ends. So the candidates of an observed gray
+    # level are its t1 and the training gray levels that it alone owns.
     levels = jnp.arange(training.size, dtype=jnp.int32)
     owner = jnp.concatenate([jnp.arange(observed.size), jnp.searchsorted(last, levels)])
     candidate = jnp.concatenate([first, levels])
     gap = _gap(_product(observed[owner], learned[-1]), _product(training[candidate], seen[-1]))
     best = owner < observed.size
     for word in gap:
-        word = jnp.where(best, word, _MOST)
+        word = jnp.where(best, word, _UINT32_MAX)
         best &= word == jax.ops.segment_min(word, owner, observed.size)[owner]
     return jax.ops.segment_min(jnp.where(best, candidate, training.size), owner, observed.size)
 
 
-def _whole(counts: Shaped[Array, " levels"]) -> UInt32[Array, " levels"]:
+def _as_integers(counts: Shaped[Array, " levels"]) -> UInt32[Array, " levels"]:
+    """The counts as integers. Fractional weights are first scaled to a total of 2^24."""
     if jnp.issubdtype(counts.dtype, jnp.floating):
-        whole = (counts == jnp.round(counts)).all()
-        counts = jnp.where(whole, counts, jnp.round(counts / counts.sum() * 2**24))
+        is_integer = (counts == jnp.round(counts)).all()
+        counts = jnp.where(is_integer, counts, jnp.round(counts / counts.sum() * 2**24))
     return counts.astype(jnp.uint32)
 
 

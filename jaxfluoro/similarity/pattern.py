@@ -8,7 +8,8 @@ from jaxtyping import Array, ArrayLike, Float
 from ..geometry.checks import Numbers, checked
 from .histograms import LEVELS, extent
 
-#: The largest radius in pixels. The work, and the compiled program, grow with its square.
+#: The largest radius in pixels. Both the run time and the size of the compiled program grow with
+#: its square.
 MAX_RADIUS = 10
 #: The paper's sigma, in the gray levels of an 8-bit image.
 SIGMA = 10.0
@@ -22,17 +23,19 @@ def pattern_intensity(
     radius: float | int = 3,
     mask: Numbers | None = None,
 ) -> Float[Array, ""]:
-    """How little structure d = a - b has: the mean of sigma^2 / (sigma^2 + (d(x) - d(y))^2).
+    """The pattern intensity of two images, which is high if their difference has little structure.
 
-    It is 1 if the images differ by a constant, and 0 if the mask leaves no pair of pixels.
+    With d = a - b, it is the mean of sigma^2 / (sigma^2 + (d(x) - d(y))^2) over pairs of nearby
+    pixels x and y. It is 1 if the images differ by a constant, and 0 if the mask leaves no pair.
 
     Args:
         a: An image [rows, columns].
-        b: Another, on the same scale of intensity.
-        sigma: The step in d that counts half. By default it is 10/255 of the wider of the images'
-            ranges within the mask, which is the paper's 10 gray levels at any scale.
-        radius: The mean is over pairs of distinct pixels x and y less than this far apart.
-        mask: Both pixels of a pair must be in it.
+        b: A second image, on the same intensity scale.
+        sigma: The value of |d(x) - d(y)| at which a pair contributes 1/2. The default is 10/255 of
+            the larger of the two images' ranges within the mask, which corresponds to the paper's
+            10 gray levels at any scale.
+        radius: Two distinct pixels form a pair if they are less than this many pixels apart.
+        mask: Both pixels of a pair must be in this mask.
     """
     check_settings(sigma, radius)
     a = checked("a", a, (None, None))
@@ -56,7 +59,7 @@ def pattern_intensity(
 
 
 def check_settings(sigma: float | int | Float[ArrayLike, ""] | None, radius: float | int) -> None:
-    """Refuse a sigma that is not positive, and a radius that holds no neighbor, or too many."""
+    """Raise a ValueError unless sigma is positive and the radius is in (1, `MAX_RADIUS`]."""
     if isinstance(sigma, int | float) and not sigma > 0:
         raise ValueError(f"sigma must be positive, not {sigma}")
     if not 1 < radius <= MAX_RADIUS:

@@ -15,21 +15,24 @@ from .divergences import jsd
 from .histograms import LEVELS, joint_histogram, memberships, unit_range
 from .mapping import map_image, match_histogram
 
-#: The smooth counterpart of Eq. 8, with Parzen histograms; Eq. 8, with discrete ones; no mapping.
+#: The intensity mappings. "exact" is the paper's Eq. 8 with discrete histograms, "smooth" is its
+#: differentiable counterpart with Parzen histograms, and "none" only rescales each image.
 MAPPINGS = ("smooth", "exact", "none")
-#: Beams that are less than this many degrees apart count as one view.
+#: Two beam directions that are less than this many degrees apart count as the same view.
 SAME_VIEW = 20
 
 
 @final
 class Prior(eqx.Module):
-    """What `learn_prior` returns: how the gray levels of registered X-rays and DRRs go together.
+    """The joint histogram of registered X-rays and DRRs, as returned by `learn_prior`.
+
+    It records which gray levels of the two images occur together when the pose is right.
 
     Attributes:
-        counts: The pixels at each of 256 levels of the X-ray (rows) and of the DRR (columns), with
-            all views pooled.
-        views: The same for each view, which is what a registration uses, if the views are known.
-        directions: Each view's `Camera.direction`.
+        counts: The number of pixels for each of the 256 gray levels of the X-ray (rows) and of the
+            DRR (columns), with all views pooled.
+        views: One such histogram for each view, or None. A registration uses these if they exist.
+        directions: The beam direction of each view (`Camera.direction`), in the cameras' world.
     """
 
     counts: Int32[Array, "*batch levels levels"]
@@ -43,7 +46,10 @@ class Prior(eqx.Module):
         drr: Float[Array, "r c"],
         mask: Shaped[Array, "r c"] | None = None,
     ) -> "Prior":
-        """From one registered pair of images. The levels span each one's range within the mask."""
+        """The prior of one registered pair of images.
+
+        The gray levels of each image span its range of values within the mask.
+        """
         counts = joint_histogram(unit_range(xray, mask), unit_range(drr, mask), LEVELS, mask=mask)
         return cls(jnp.round(counts).astype(jnp.int32))
 
@@ -55,10 +61,10 @@ class Prior(eqx.Module):
         return f"Prior({counts.sum():,} pixels at {len(counts)} levels{views})"
 
     def merge(self, other: "Prior") -> "Prior":
-        """Both priors' pixels, with the other's levels mapped to this one's by Eq. 8.
+        """Pool two priors, after mapping the gray levels of `other` to those of this one (Eq. 8).
 
-        Views under 20 degrees apart are pooled, and the rest are kept apart. If either prior does
-        not know its views, all are pooled.
+        Views that are under 20 degrees apart are pooled, and the others stay separate. If either
+        prior has no `views`, everything is pooled into one histogram.
         """
         counts, views, directions = _pooled(self.counts, other.counts), self.views, self.directions
         if views is None or directions is None or other.views is None or other.directions is None:
@@ -68,7 +74,8 @@ class Prior(eqx.Module):
             nearest, is_new = degrees.argmin(), degrees.min() >= SAME_VIEW
             pooled = _pooled(views[nearest], view)
             views = views.at[nearest].set(jnp.where(is_new, views[nearest], pooled))
-            # Under jit the number of views cannot follow the values, so a pooled one is repeated.
+            # Under jit the number of views cannot depend on the values, so a pooled view is stored
+            # twice.
             if is_traced(is_new) or is_new:
                 direction = jnp.where(is_new, direction, directions[nearest])
                 views = jnp.concatenate([views, jnp.where(is_new, view, pooled)[None]])
@@ -76,9 +83,10 @@ class Prior(eqx.Module):
         return Prior(counts, views, directions)
 
     def nearest(self, direction: Float[Array, "3"]) -> tuple["Prior", Float[Array, ""]]:
-        """The prior of the view that is nearest a beam's direction, and how many degrees off it is.
+        """The prior of the view nearest to a beam direction, and the angle to it in degrees.
 
-        A prior that does not know its views is taken whole, as 0 degrees off.
+        The direction is a unit vector in the cameras' world. A prior that has no `views` is
+        returned whole, with an angle of 0.
         """
         if self.views is None or self.directions is None:
             return self, jnp.zeros((), jnp.float32)
@@ -87,7 +95,7 @@ class Prior(eqx.Module):
 
     @eqx.filter_jit
     def joint(self, bins: int = 32, *, parzen: bool = False) -> Float[Array, "bins bins"]:
-        """The counts in fewer bins, as `joint_histogram` has them."""
+        """The counts, regrouped into the bins that `joint_histogram` uses."""
         share = memberships(jnp.linspace(0, 1, len(self.counts), dtype=jnp.float32), bins, parzen)
         counts = self.counts.astype(jnp.float32)
         return jnp.einsum("ia,ij,jb->ab", share, counts, share, precision="highest")
@@ -100,7 +108,10 @@ class Prior(eqx.Module):
         mask: Shaped[Array, "r c"] | None = None,
         mapping: str = "smooth",
     ) -> Float[Array, "r c"]:
-        """An X-ray (side 0) or a DRR (side 1) on the training images' scale, from 0 to 1."""
+        """Map an image to the training images' intensity scale, from 0 to 1.
+
+        `side` is 0 if the image is an X-ray, and 1 if it is a DRR.
+        """
         check_mapping(mapping)
         image = unit_range(image, mask)
         if mapping == "none":
@@ -117,7 +128,10 @@ class Prior(eqx.Module):
         bins: int = 32,
         mapping: str = "smooth",
     ) -> Float[Array, ""]:
-        """The JSD in bits between this prior and a pair of images, after mapping both."""
+        """The Jensen-Shannon divergence in bits between this prior and a pair of images.
+
+        Both images are `mapped` before their joint histogram is computed.
+        """
         mapped = self.mapped(xray, 0, mask, mapping)
         return self.divergence_of_mapped(mapped, drr, mask, bins, mapping)
 
@@ -129,14 +143,14 @@ class Prior(eqx.Module):
         bins: int,
         mapping: str,
     ) -> Float[Array, ""]:
-        """`divergence` for an X-ray that is already `mapped`. A solver maps it only once."""
+        """`divergence` for an X-ray that is already `mapped`, so a solver maps it only once."""
         drr, parzen = self.mapped(drr, 1, mask, mapping), mapping != "exact"
         seen = joint_histogram(xray, drr, bins, mask=mask, parzen=parzen)
         return jsd(self.joint(bins, parzen=parzen), seen)
 
 
 def degrees_between(a: Float[Array, "... 3"], b: Float[Array, "... 3"]) -> Float[Array, "..."]:
-    """The angle between unit vectors. It chooses a view, and so has no gradient."""
+    """The angle in degrees between unit vectors. It only selects a view, so it has no gradient."""
     cosine = jax.lax.stop_gradient(dot(a, b))
     return jnp.arccos(jnp.clip(cosine, -1, 1)) * (180 / math.pi)
 
@@ -148,6 +162,6 @@ def _pooled(counts: Int32[Array, "n n"], other: Int32[Array, "m m"]) -> Int32[Ar
 
 
 def check_mapping(mapping: str) -> None:
-    """Refuse a name that is not among `MAPPINGS`."""
+    """Raise a ValueError unless the name is one of `MAPPINGS`."""
     if mapping not in MAPPINGS:
         raise ValueError(f"mapping must be one of {', '.join(MAPPINGS)}, not {mapping!r}")

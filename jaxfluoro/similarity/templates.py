@@ -1,7 +1,7 @@
-"""Finding many templates in an image twice as wide, at every shift at once.
+"""Matching many templates to an image of twice their width and height, at every shift.
 
-The correlation is a Fourier transform along the rows and a direct sum down the columns. That makes
-it three matrix products, which take a third of the time of a 2D FFT.
+The correlation is computed by a Fourier transform along each row and a direct sum down the columns.
+That amounts to three matrix products, which take a third of the time of a 2D FFT.
 """
 
 import jax.numpy as jnp
@@ -12,20 +12,21 @@ from ..geometry.linalg import product
 
 
 def template_spectra(templates: Float[Array, "n side side"]) -> Float[Array, "side+1 2*side n"]:
-    """The transforms of the templates' rows."""
+    """The Fourier transforms of the templates' rows."""
     count, side = templates.shape[:2]
     spectra = jnp.einsum("kpx,nyx->kypn", _waves(side)[..., :side], templates, precision="highest")
     return spectra.reshape(side + 1, 2 * side, count)
 
 
 def shifted_spectra(image: Float[Array, "wide wide"]) -> Float[Array, "waves wide wide"]:
-    """The transforms of the image's rows, at each shift down the columns."""
+    """The Fourier transforms of the image's rows, for each vertical shift of a template."""
     side = len(image) // 2
     waves = _waves(side)
-    # A complex product as a real one: the second row gives the imaginary part.
+    # This writes a complex product as a real one. The second row gives the imaginary part.
     forward = np.stack([waves, waves[:, ::-1] * np.array([[1], [-1]], np.float32)], 1)
     rows = jnp.einsum("kqpx,yx->kqyp", forward, image, precision="highest")
-    # Read in slightly longer lines, a repeated array moves on by one row in each line.
+    # Tiling the array and reshaping it into slightly longer lines shifts each line by one more
+    # image row, without a gather.
     repeated = jnp.tile(rows.reshape(side + 1, 2, -1), side + 1)[..., : side * (4 * side + 2)]
     return repeated.reshape(side + 1, 2 * side, -1)[..., : 2 * side]
 
@@ -35,9 +36,10 @@ def best_shifts(
     image: Float[Array, "waves wide wide"],
     is_allowed: Bool[Array, " shifts"],
 ) -> tuple[Float[Array, " n"], Integer[Array, " n"]]:
-    """From their spectra: each template's best correlation with the image, and its shift's index.
+    """Each template's best correlation with the image, and the index of the shift that gives it.
 
-    Shifts are counted column by column.
+    The arguments come from `template_spectra` and `shifted_spectra`. Shifts are numbered column by
+    column.
     """
     side = len(image) - 1
     weights = np.array([1, *[2] * (side - 1), 1], np.float32) / (2 * side)

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Integer
 
 from ..geometry.images import blur, resample
-from ..geometry.linalg import product
+from ..geometry.linalg import matmul, product
 
 # Images are aligned on about this many pixels a side, after a search on half as many.
 _SIDE = 60
@@ -59,19 +59,28 @@ def pixel_grid(shape: tuple[int, ...]) -> Float[np.ndarray, "3 pixels"]:
 
 
 def sample(
-    image: Float[Array, "r c *more"], warp: Float[Array, "2 3"], grid: Float[np.ndarray, "3 n"]
-) -> tuple[Float[Array, "n *more"], Bool[Array, " n"]]:
-    """Bilinear samples at the warped grid, and which of them lie in the image."""
-    last = np.array(image.shape[:2], np.float32)[:, None] - 1
-    at = product(warp, grid) + last / 2
-    inside = ((at >= -0.5) & (at <= last + 0.5)).all(0)
+    images: Float[Array, "images r c *more"],
+    which: int | Integer[Array, "..."],
+    warps: Float[Array, "... 2 3"],
+    grid: Float[np.ndarray, "3 n"],
+) -> tuple[Float[Array, "..."], Bool[Array, "... n"]]:
+    """Bilinear samples of `images[which]` at the warped grid, and whether each is in the image."""
+    (height, width), more = images.shape[1:3], images.shape[3:]
+    last = np.array([[height - 1], [width - 1]], np.float32)
+    at = product(warps, grid) + last / 2
+    inside = jnp.logical_and(*jnp.unstack((at >= -0.5) & (at <= last + 0.5), axis=-2))
     at = jnp.clip(jnp.nan_to_num(at), 0, last)
     corner = jnp.minimum(jnp.floor(at), last - 1)
-    down, across = (at - corner).reshape(2, -1, *[1] * (image.ndim - 2))
-    width, flat = image.shape[1], image.reshape(-1, *image.shape[2:])
-    index = (corner[0] * width + corner[1]).astype(jnp.int32)
+    down, across = (
+        part.reshape(*inside.shape, *[1] * len(more)) for part in jnp.unstack(at - corner, axis=-2)
+    )
+    index = (corner[..., 0, :] * width + corner[..., 1, :]).astype(jnp.int32)
+    index += jnp.asarray(which, jnp.int32)[..., None] * (height * width)
+    flat = images.reshape(-1, *more)
     a, b, c, d = (
-        flat.at[index + step].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        flat.at[index + step]
+        .get(mode="promise_in_bounds", wrap_negative_indices=False)
+        .astype(jnp.float32)
         for step in (0, 1, width, width + 1)
     )
     top = a + across * (b - a)
@@ -85,9 +94,10 @@ def search(views: Float[Array, "views r c"], image: Float[Array, "r c"]) -> tupl
     cos, sin = np.cos(_TURNS), np.sin(_TURNS)
     turns = np.array([[cos, -sin], [sin, cos]]).transpose(2, 0, 1)
 
-    def rotate(turn: Array) -> Array:
-        turned, inside = sample(image, jnp.pad(turn.T, ((0, 0), (0, 1))), pixel_grid(image.shape))
-        return jnp.pad((turned * inside).reshape(image.shape), [(size, size) for size in reach])
+    warps = np.pad(turns.mT, ((0, 0), (0, 0), (0, 1)))
+    turned, inside = sample(image[None], 0, jnp.asarray(warps), pixel_grid(image.shape))
+    turned = (turned * inside).reshape(-1, *image.shape)
+    padded = jnp.pad(turned, [(0, 0), *((size, size) for size in reach)])
 
     def correlate(padded: Array) -> Array:
         strides = np.array([padded.shape[1], 1], np.int32)
@@ -96,52 +106,47 @@ def search(views: Float[Array, "views r c"], image: Float[Array, "r c"]) -> tupl
         return product(views.reshape(len(views), -1), shifted.T)
 
     # Turning comes first, or XLA would turn each pixel again for every shift.
-    scores = (
-        jax.lax.map(correlate, jax.vmap(rotate)(jnp.asarray(turns)))
-        .swapaxes(0, 1)
-        .reshape(len(views), -1)
-    )
+    scores = jax.lax.map(correlate, padded).swapaxes(0, 1).reshape(len(views), -1)
     turn, shift = jnp.divmod(scores.argmax(1), len(shifts))
     moves = jnp.asarray(reach - shifts, jnp.float32)[shift]
     norms = jnp.sqrt(jnp.sum(views**2, (1, 2)) + 1e-12)
     return scores.max(1) / norms, jnp.concatenate([jnp.asarray(turns)[turn], moves[..., None]], -1)
 
 
-def warp_slopes(image: Float[Array, "r c"]) -> Float[Array, "6 pixels"]:
-    """The image's derivatives by the six numbers of a warp."""
-    return (jnp.stack(jnp.gradient(image)).reshape(2, 1, -1) * pixel_grid(image.shape)).reshape(
-        6, -1
-    )
-
-
 def align(
-    view: Float[Array, "r c"],
+    views: Float[Array, "views r c"],
     image: Float[Array, "r c"],
-    seen: Float[Array, "r c"],
-    slopes: Float[Array, "6 pixels"],
-    warp: Float[Array, "2 3"],
+    mask: Float[Array, "r c"],
+    warps: Float[Array, "views 2 3"],
     is_xray: Bool[Array, ""],
-) -> tuple[Float[Array, "2 3"], Float[Array, ""]]:
-    """The affine warp from the image to the view, by robust Gauss-Newton, and their correlation.
+) -> tuple[Float[Array, "views 2 3"], Float[Array, " views"]]:
+    """Refine the affine warp from the image to each view, by robust Gauss-Newton steps.
 
-    Where the view is exactly 0 an X-ray may show anything, such as a headrest or a neck.
+    It returns the warps and the correlations that they give. Where a view is exactly 0, an X-ray
+    may show anything, such as a headrest or a neck, so those pixels are ignored.
     """
-    grid, wanted = pixel_grid(image.shape), image.ravel()
+    grid, wanted, which = pixel_grid(image.shape), image.ravel(), jnp.arange(len(views))
+    # The Jacobian is that of the image, not of a view (the inverse compositional method). All views
+    # share it, so one matrix product gives all their normal equations.
+    jacobian = (jnp.stack(jnp.gradient(image)).reshape(2, 1, -1) * grid).reshape(6, -1)
+    outer = (jacobian[:, None] * jacobian).reshape(36, -1)
 
-    # The samples are carried from step to step, or XLA would take them again for each use.
+    # The samples are carried from step to step, or XLA would compute them again for each use.
     def step(state: tuple[Array, Array, Array], _: None) -> tuple[Any, tuple[Array, Array]]:
-        warp, found, inside = state
+        warps, found, inside = state
         blank = is_xray & inside & (found == 0)
-        counted, residual = (inside & ~blank) * seen.ravel(), wanted - found
-        weighted = slopes * (counted / (1 + residual**2))
-        normal = product(weighted, slopes.T)
-        normal += jnp.diag(1e-3 * jnp.diag(normal) + 1e-3)
-        # Detail that the view lacks stiffens the equations, so full steps fall short.
-        change = 1.5 * jnp.linalg.solve(normal, product(weighted, residual)).reshape(2, 3)
-        power = jnp.sum(~blank * wanted**2) * jnp.sum(counted * found**2)
-        score = jnp.sum(counted * found * wanted) * jax.lax.rsqrt(power + 1e-12)
-        moved = warp + product(warp[:, :2], change)
-        return (moved, *sample(view, moved, grid)), (warp, score)
+        counted, residual = (inside & ~blank) * mask.ravel(), wanted - found
+        weights = counted / (1 + residual**2)
+        normal = product(weights, outer.T).reshape(-1, 6, 6)
+        normal += 1e-3 * np.eye(6, dtype=np.float32) * (normal + 1)
+        gradient = product(weights * residual, jacobian.T)
+        change = jax.scipy.linalg.solve(normal, gradient[..., None], assume_a="pos")
+        power = product((~blank).astype(jnp.float32), wanted**2) * jnp.sum(counted * found**2, 1)
+        scores = product(counted * found, wanted) * jax.lax.rsqrt(power + 1e-12)
+        # Detail that a view lacks inflates the normal matrix, so a full step would fall short.
+        moved = warps + matmul(warps[..., :2], 1.5 * change.reshape(-1, 2, 3))
+        return (moved, *sample(views, which, moved, grid)), (warps, scores)
 
-    warps, scores = jax.lax.scan(step, (warp, *sample(view, warp, grid)), length=_STEPS)[1]
-    return warps[scores.argmax()], scores.max()
+    start = warps, *sample(views, which, warps, grid)
+    tried, scores = jax.lax.scan(step, start, length=_STEPS)[1]
+    return tried[scores.argmax(0), which], scores.max(0)

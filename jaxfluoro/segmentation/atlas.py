@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ..geometry.linalg import product
-from .alignment import align, fine_step, pixel_grid, sample, search, textures, warp_slopes
+from .alignment import align, fine_step, pixel_grid, sample, search, textures
 
 #: The principal components of the paths that an atlas keeps.
 COMPONENTS = 10
@@ -132,20 +133,15 @@ def locate(
     kind = is_xray.astype(jnp.int32)
     scores, warps = search(atlas.coarse[..., kind], coarse)
     views = jax.lax.top_k(jnp.where(allowed, scores, -jnp.inf), min(_ALIGNED, len(scores)))[1]
-    slopes = warp_slopes(fine)
-
-    def refine(view: Array) -> tuple[Array, Array]:
-        start = warps[view].at[:, 2].multiply(2)
-        return align(atlas.fine[view, ..., kind], fine, seen, slopes, start, is_xray)
-
-    warps, scores = jax.lax.map(refine, views)
+    starts = warps[views] * np.array([1, 1, 2], np.float32)
+    warps, scores = align(atlas.fine[views][..., kind], fine, seen, starts, is_xray)
     scores, best = jax.lax.top_k(jnp.where(allowed[views], scores, -1), min(_BLENDED, len(views)))
     weights, grid = jax.nn.softmax(scores / _SOFTNESS), pixel_grid(image.shape)
 
     def add(sums: tuple[Array, Array], one: tuple[Array, Array, Array]) -> tuple[Any, None]:
         view, warp, weight = one
-        warp = warp.at[:, 2].multiply(fine_step(image.shape))
-        maps, inside = sample(atlas.maps[view].astype(jnp.float32), warp, grid)
+        warp *= np.array([1, 1, fine_step(image.shape)], np.float32)
+        maps, inside = sample(atlas.maps, view, warp, grid)
         # Where no view reaches, their nearest edges stand in.
         weight *= jnp.where(inside, 1, jnp.float32(1e-4))
         return (sums[0] + weight[:, None] * maps, sums[1] + weight), None

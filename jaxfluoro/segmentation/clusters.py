@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int32, Integer, PRNGKeyArray
 
 from ..geometry.checks import Numbers, checked, is_traced
-from ..geometry.linalg import product
-from .distance import Metric
-from .lloyd import ISOLATED, Fit, Group, isolation, lloyd, refined_start, subsamples, validity
+from .distance import Metric, norms
+from .draws import random_bits
+from .lloyd import ISOLATED, Fit, Group, isolation, lloyd, validity
+from .starts import refined_starts
 
 #: The most clusters that a group may be asked for.
 MAX_CLUSTERS = 64
@@ -22,8 +23,6 @@ _LEAST_POINTS = 8
 _SEARCH = 4
 # Lloyd's iterations in the search, and on the whole sample.
 _SEARCHING, _POLISHING = 5, 6
-# Halvings of a coordinate's range, for the final medians.
-_FINE = 14
 # The points that are labelled at once.
 _BLOCK = 256
 
@@ -107,7 +106,7 @@ def draw_members(
     """
     # One sort, of the group in the high bits and luck in the rest.
     spare = 32 - group_count.bit_length()
-    luck = jax.random.bits(key, groups.shape, jnp.uint32) >> (32 - spare)
+    luck = random_bits(key, 0, groups.shape) >> (32 - spare)
     order = jax.lax.sort(
         ((groups.astype(jnp.uint32) << spare) | luck, jnp.arange(len(groups), dtype=jnp.int32)),
         is_stable=False,
@@ -129,14 +128,14 @@ def _kmedians(
     metric: Metric,
     sample: int,
 ) -> Clusters:
-    keys, slots = jax.random.split(key), choices[-1]
-    members = draw_members(groups, group_count, min(sample, len(points)), keys[0])
+    slots = choices[-1]
+    members = draw_members(groups, group_count, min(sample, len(points)), key)
 
     def fit(index: Array, valid: Array) -> tuple[Array, Array]:
         group = Group(points[index].astype(jnp.float32), valid)
         small = Group(*(part[: sample // _SEARCH] for part in group))
-        centers, k = _search(small, choices, choose, metric, keys[1])
-        fit = lloyd(group, centers, jnp.arange(slots) < k, metric, _POLISHING, _FINE)
+        centers, k = _search(small, choices, choose, metric, key)
+        fit = lloyd(group, centers, jnp.arange(slots) < k, metric, _POLISHING, exact=True)
         order = jnp.argsort(-fit.sizes)
         return fit.centers[order], fit.sizes[order] > 0
 
@@ -153,16 +152,15 @@ def _search(
     group: Group, choices: tuple[int, ...], choose: bool, metric: Metric, key: PRNGKeyArray
 ) -> tuple[Float[Array, "slots d"], Integer[Array, ""]]:
     """Rough centers for the best k, and that k."""
-    slots = choices[-1]
-    parts, seeds = subsamples(group, slots, metric, key)
+    ks = jnp.array(choices, jnp.int32)
+    used = jnp.arange(choices[-1]) < ks[:, None]
 
-    def attempt(k: Integer[Array, ""]) -> tuple[Fit, Array]:
-        used = jnp.arange(slots) < k
-        fit = lloyd(group, refined_start(parts, seeds, used, metric), used, metric, _SEARCHING)
+    def attempt(centers: Array, used: Array, k: Integer[Array, ""]) -> tuple[Fit, Array]:
+        fit = lloyd(group, centers, used, metric, _SEARCHING)
         return fit, validity(fit, k, metric)
 
-    ks = jnp.array(choices, jnp.int32)
-    fits, scores = jax.lax.map(attempt, ks)
+    starts = refined_starts(group, used, metric, key)
+    fits, scores = jax.lax.map(lambda one: attempt(*one), (starts, used, ks))
     if not choose:
         return fits.centers[0], ks[0]
     scores = jnp.where(ks * _LEAST_POINTS <= group.valid.sum(), scores, jnp.inf)
@@ -186,11 +184,7 @@ def center_distances(
         # The last block overlaps the one before, so the points need no padded copy.
         start = jnp.minimum(number * size, len(points) - size)
         some, own = (jax.lax.dynamic_slice_in_dim(part, start, size) for part in (points, groups))
-        offsets = centers[own] - some[:, None].astype(jnp.float32)
-        terms = (jnp.abs(offsets) if metric == "l1" else offsets**2).reshape(-1, points.shape[1])
-        # As a product, this sum is twice as fast on a CPU.
-        apart = product(terms, jnp.ones_like(terms[0])).reshape(size, -1)
-        apart = apart if metric == "l1" else jnp.sqrt(apart)
+        apart = norms(centers[own] - some[:, None].astype(jnp.float32), metric)
         return jax.lax.dynamic_update_slice_in_dim(found, apart, start, 0)
 
     empty = jnp.zeros((len(points), centers.shape[1]), jnp.float32)

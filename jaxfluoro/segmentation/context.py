@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Integer, PRNGKeyArray
 
 from ..geometry.linalg import product
 from ..projection.paths import PathBins
 from .atlas import Atlas
 from .bins import measures_bone
+from .draws import uniform
 from .features import Features
 
 _WIDTH, _DEPTH, _BATCH, _RATE = 96, 3, 384, 4e-3
@@ -53,20 +53,22 @@ class Prediction(NamedTuple):
 class Examples(NamedTuple):
     """Pixels with their true paths. Those outside the field count for nothing."""
 
-    features: Features
+    inputs: Float[Array, "*n inputs"]
     points: Float[Array, "*n inner"]
     padding: Float[Array, "*n"]
     field: Bool[Array, "*n"]
     foreign: Bool[Array, "*n"]
 
 
-def predict(network: Network, atlas: Atlas, features: Features) -> Prediction:
+def predict(network: Network, atlas: Atlas, inputs: Float[Array, "n inputs"]) -> Prediction:
     """The network's answer for each pixel."""
-    state = (features.stacked() - network.center) / network.spread
+    features = Features.from_stacked(inputs)
+    state = (inputs - network.center) / network.spread
     for weight, bias in zip(network.weights[:-1], network.biases[:-1], strict=True):
         state = jax.nn.relu(product(state, weight) + bias)
     state = product(state, network.weights[-1]) + network.biases[-1]
-    (padding, log_error, foreign), correction = state[:, :_SCALARS].T, state[:, _SCALARS:]
+    scalars, correction = jnp.split(state, [_SCALARS], 1)
+    padding, log_error, foreign = scalars.T
     return Prediction(
         points=_atlas_points(atlas, features) + network.scale * correction,
         padding=features.atlas_padding + 0.03 * padding,
@@ -75,14 +77,15 @@ def predict(network: Network, atlas: Atlas, features: Features) -> Prediction:
     )
 
 
+@jax.jit
 def start_training(atlas: Atlas, examples: Examples, key: PRNGKeyArray) -> tuple[Network, Any]:
     """A network that repeats the atlas, and its optimizer's state."""
-    some = jax.tree.map(lambda part: part[::29], examples)
-    scale = jnp.abs(some.points - _atlas_points(atlas, some.features)).mean(0) + 1e-4
-    inputs = some.features.stacked()
+    some = _as_list(examples)
+    points, inputs = (part[: len(part) // 29] for part in (some.points, some.inputs))
+    scale = jnp.abs(points - _atlas_points(atlas, Features.from_stacked(inputs))).mean(0) + 1e-4
     sizes = [inputs.shape[1], *[_WIDTH] * _DEPTH, _SCALARS + scale.size]
     shapes = list(itertools.pairwise(sizes))
-    luck = jax.random.uniform(key, (_DEPTH, max(sizes), _WIDTH), jnp.float32, -1, 1)
+    luck = 2 * uniform(key, 0, (_DEPTH, max(sizes), _WIDTH)) - 1
     weights = [luck[i, :size] * (3 / size) ** 0.5 for i, size in enumerate(sizes[:_DEPTH])]
     network = Network(
         (*weights, jnp.zeros(shapes[-1], jnp.float32)),
@@ -105,6 +108,7 @@ def train(
     total: int | Integer[Array, ""],
 ) -> tuple[Network, Any]:
     """Take the steps from `first` to `last` of `total`, with Adam."""
+    examples = _as_list(examples)
     network, count = state[0], len(examples.points)
     bone = jnp.where(measures_bone(bins), 1 / network.scale, 0)
 
@@ -112,9 +116,9 @@ def train(
         return Network(layers[0], layers[1], network.center, network.spread, network.scale)
 
     def loss(layers: Any, batch: Examples) -> Float[Array, ""]:
-        guess = predict(with_layers(layers), atlas, batch.features)
+        guess = predict(with_layers(layers), atlas, batch.inputs)
         wrong = jnp.abs(guess.points - batch.points)
-        is_xray, usual = batch.features.is_xray, network.scale.sum()
+        is_xray, usual = Features.from_stacked(batch.inputs).is_xray, network.scale.sum()
         # The EMD hardly feels bone, which is thin, so bone has a term of its own.
         path = (2 - 1.5 * is_xray) * wrong.sum(-1) / usual + 0.3 * product(wrong, bone)
         path += 3 * jnp.abs(guess.padding - batch.padding)
@@ -124,10 +128,12 @@ def train(
         return jnp.mean(batch.field * (~batch.foreign * (path + 0.05 * error) + foreign))
 
     def step(number: Integer[Array, ""], state: Any) -> Any:
-        # A stride that is prime, and near no simple fraction of an image, mixes the images.
-        start = number.astype(jnp.uint32) * np.uint32(2654435761) % np.uint32(count)
-        index = (start + (np.arange(_BATCH) * 104729 % count).astype(np.uint32)) % np.uint32(count)
-        slopes = jax.grad(loss)(state[0], jax.tree.map(lambda part: part[index], examples))
+        # Consecutive examples come from different images, so a batch needs no shuffling.
+        start = number.astype(jnp.uint32) * _BATCH % (count - _BATCH + 1)
+        batch = jax.tree.map(
+            lambda part: jax.lax.dynamic_slice_in_dim(part, start, _BATCH), examples
+        )
+        slopes = jax.grad(loss)(state[0], batch)
         changes, moments = _optimizer().update(slopes, state[1])
         done = ((number + 0.5) / total).astype(jnp.float32)
         rate = _RATE * jnp.minimum(20 * done, 1 - done)
@@ -137,6 +143,11 @@ def train(
         first, last, step, ((network.weights, network.biases), state[1])
     )
     return with_layers(layers), moments
+
+
+def _as_list(examples: Examples) -> Examples:
+    """Flatten examples of shape [pixels, images, ...] into one list."""
+    return jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2), examples)
 
 
 def _optimizer() -> Any:

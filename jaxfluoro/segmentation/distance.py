@@ -67,6 +67,14 @@ def distances(
     return total if metric == "l1" else jnp.sqrt(total)
 
 
+def norms(offsets: Float[Array, "*n d"], metric: Metric) -> Float[Array, "*n"]:
+    """The L1 or L2 length of each vector."""
+    terms = (jnp.abs(offsets) if metric == "l1" else offsets**2).reshape(-1, offsets.shape[-1])
+    # On a CPU, a product with ones is twice as fast as a sum.
+    total = product(terms, jnp.ones_like(terms[0])).reshape(offsets.shape[:-1])
+    return total if metric == "l1" else jnp.sqrt(total)
+
+
 def _checked(name: str, paths: Numbers, bins: PathBins) -> Float[Array, "*n bins"]:
     paths, count = checked(name, paths), bins.edges.size - 1
     if paths.shape[-1:] != (count,):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ..geometry.linalg import product
 from .clusters import center_distances
 from .distance import embed
 from .result import Segmentation
@@ -45,7 +46,9 @@ def evaluate(fuzzy: Segmentation, paths: Float[Array, "rows columns bins"]) -> S
     confidence, ranked = jax.lax.top_k(fuzzy.probabilities.reshape(apart.shape), 2)
     hits = (ranked == apart.argmin(1)[:, None]) & known[:, None]
     shelf = jnp.minimum(confidence[:, 0] * _CONFIDENCES, _CONFIDENCES - 1).astype(jnp.int32)
-    gaps = jax.ops.segment_sum(confidence[:, 0] - hits[:, 0], shelf, _CONFIDENCES)
+    gaps = product(
+        confidence[:, 0] - hits[:, 0], jax.nn.one_hot(shelf, _CONFIDENCES, dtype=jnp.float32)
+    )
 
     def mean(values: Array) -> Float[Array, ""]:
         return jnp.mean(values, where=known, dtype=jnp.float32)

@@ -1,5 +1,6 @@
 """Pixels with known paths, which train the network and calibrate the probabilities."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,10 +12,11 @@ from ..projection.paths import PathBins
 from .atlas import Atlas
 from .bins import PixelBins
 from .clusters import center_distances
-from .context import Examples, Network, predict, start_training
+from .context import Examples, Network, predict
 from .distance import embed
+from .draws import uniform
 from .exposure import NUMBERS, simulate_xray
-from .features import Picture, features_at, place
+from .features import Features, Picture, features_at, place
 from .neighbors import OFFSETS, neighbor_costs
 from .posterior import fit_temperature, log_prior
 from .restoration import map_histogram
@@ -40,7 +42,7 @@ def make_example(
     index, is_xray, number = plan
     view = Views(*(part[index] for part in every))
     own = jnp.where(index < len(atlas.maps), index, -1)
-    return _example(atlas, bins, pixel_bins, view, own, is_xray, jax.random.fold_in(key, number))
+    return _example(atlas, bins, pixel_bins, view, own, is_xray, key, number)
 
 
 def _example(
@@ -51,12 +53,12 @@ def _example(
     own: Array,
     is_xray: Array,
     key: PRNGKeyArray,
+    number: Array,
 ) -> tuple[Examples, Array, Array]:
     """Pixels of a view or of its simulated X-ray; the image's levels; and which pixels they are."""
     count = len(atlas.maps)
-    # One draw for all, since each takes long to compile.
     ends = np.cumsum([1, 1, count, NUMBERS, view.drr.size]).tolist()
-    drawn = jnp.split(jax.random.uniform(key, (ends[-1],), jnp.float32), ends[:-1])
+    drawn = jnp.split(uniform(key, number, (ends[-1],)), ends[:-1])
     (remoteness,), (offset,), luck, exposure, noise = drawn
 
     def xray() -> tuple[Array, ...]:
@@ -82,14 +84,30 @@ def _example(
     truth = (part.reshape(image.size, *part.shape[2:])[pixels] for part in truth)
     features = features_at(pixels, picture, located, is_xray)
     levels = pixel_bins.of_fraction(picture.image)
-    return Examples(features, *truth), jnp.where(field, levels, -1), pixels
+    return Examples(features.stacked(), *truth), jnp.where(field, levels, -1), pixels
 
 
-@jax.jit
-def join_and_start(atlas: Atlas, parts: list[Examples], key: PRNGKeyArray) -> tuple[Examples, Any]:
-    """All the examples as one list, and the state that training starts from."""
-    examples = jax.tree.map(lambda *parts: jax.lax.collapse(jnp.concatenate(parts), 0, 2), *parts)
-    return examples, start_training(atlas, examples, key)
+@functools.partial(jax.jit, static_argnums=1)
+def blank_examples(like: Examples, calls: int) -> Examples:
+    """Room for the examples of this many calls, with the shape [pixels, images, ...]."""
+    return jax.tree.map(
+        lambda part: jnp.zeros_like(
+            part, shape=(part.shape[1], calls * len(part), *part.shape[2:])
+        ),
+        like,
+    )
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def store_examples(examples: Examples, new: Examples, call: int | Array) -> Examples:
+    """Write the examples of one call, of shape [images, pixels, ...], into `blank_examples`."""
+    return jax.tree.map(
+        lambda whole, part: jax.lax.dynamic_update_slice_in_dim(
+            whole, part.swapaxes(0, 1), call * len(part), 1
+        ),
+        examples,
+        new,
+    )
 
 
 @jax.jit
@@ -109,7 +127,7 @@ def calibrate(
         examples, marked, pixels = one
         levels = learned[jnp.maximum(marked, 0)]
         around = neighbor_costs(table, levels, marked >= 0, jnp.asarray(OFFSETS))
-        levels, guess = levels.ravel()[pixels], predict(network, atlas, examples.features)
+        levels, guess = levels.ravel()[pixels], predict(network, atlas, examples.inputs)
         own, true = jax.lax.map(
             lambda points: center_distances(points, levels, centers),
             jnp.stack([guess.points, examples.points]),
@@ -120,7 +138,7 @@ def calibrate(
             jnp.stack([around.reshape(marked.size, -1)[pixels], own / guess.error[:, None]]),
             jnp.where(prior > 0, true, jnp.inf).argmin(1).astype(jnp.int32),
             examples.field & ~examples.foreign,
-            examples.features.match[0],
+            Features.from_stacked(examples.inputs).match[0],
         )
 
     def fit(scored: Any) -> Any:

@@ -65,6 +65,16 @@ class Features(NamedTuple):
         """The features of a list of pixels, as the columns of one array."""
         return jnp.column_stack(self)
 
+    @classmethod
+    def from_stacked(cls, inputs: Float[Array, "n inputs"]) -> "Features":
+        """The inverse of `stacked`."""
+        # Two scalars come first, then four vectors, and then the other scalars.
+        widths = np.array([2, 0, 3, len(_TAPS), len(_RIDGE_RINGS), len(cls._fields) - 6])
+        # An atlas of paths with few bins has fewer components than usual.
+        widths[1] = inputs.shape[1] - widths.sum()
+        first, *vectors, last = jnp.split(inputs, np.cumsum(widths[:-1]).tolist(), 1)
+        return cls(*first.T, *vectors, *last.T)
+
 
 class Picture(NamedTuple):
     """An image at the size of the training views.
@@ -86,18 +96,20 @@ def place(
     atlas: Atlas, picture: Picture, allowed: Bool[Array, " views"], is_xray: Bool[Array, ""]
 ) -> tuple[Picture, Located]:
     """Locate a picture among the `allowed` views, and undo the processing of an X-ray."""
-    image, unmapped, seen, clear = picture
+    image, unmapped, _, clear = picture
     # Histogram matching can erase faint anatomy where the X-ray shows much that the CT lacks.
-    both = standardized(image, clear) + standardized(unmapped, clear)
-    located = locate(atlas, jnp.where(is_xray, both, image), clear, allowed, is_xray)
+    both = standardized(jnp.stack([image, unmapped]), clear)
+    located = locate(atlas, jnp.where(is_xray, both[0] + both[1], image), clear, allowed, is_xray)
+    restored = jax.lax.cond(is_xray, lambda: restore(image, both, clear, located), lambda: image)
+    return picture._replace(image=restored), located
 
-    restored = jax.lax.cond(
-        is_xray, lambda: restore(image, unmapped, clear, located), lambda: image
-    )
-    # The network has seen no holes in an image, so they are filled in.
+
+def fill_foreign(picture: Picture, located: Located) -> Picture:
+    """Fill in the pixels that are known to be foreign. The network was trained without holes."""
+    image, unmapped, seen, clear = picture
     hidden = seen > clear
     unmapped = jnp.where(hidden, smooth(unmapped, clear, _FILLING), unmapped)
-    return Picture(jnp.where(hidden, located.maps.value, restored), unmapped, seen, clear), located
+    return Picture(jnp.where(hidden, located.maps.value, image), unmapped, seen, clear)
 
 
 def features_at(

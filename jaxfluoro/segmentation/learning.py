@@ -22,9 +22,9 @@ from ..projection.render import checked_view
 from .atlas import Atlas, build_atlas
 from .bins import PixelBins, measures_bone, path_bins
 from .clusters import kmedians
-from .context import train
+from .context import start_training, train
 from .distance import embed, unembed
-from .examples import Views, calibrate, join_and_start, make_example
+from .examples import Views, blank_examples, calibrate, make_example, store_examples
 from .neighbors import cost_table, describe_clusters
 from .rendering import CALLS, render_views
 from .signatures import Signatures
@@ -88,7 +88,7 @@ def learn_signatures(
     if views is None:
         views = _ATLAS if view_range.primary or view_range.secondary else _VIEWS
     _check_sizes(views, camera.shape, levels, metric, steps)
-    volume, keys = prepare(volume), list(jax.random.split(key, 4))
+    volume, keys = prepare(volume), list(jax.random.split(key, 5))
     bins = bins if isinstance(bins, PathBins) else path_bins(volume, bins)
 
     def report(stage: str, done: int, total: int, work: Any) -> None:
@@ -102,27 +102,32 @@ def learn_signatures(
 
     report("clustering", 0, 1, None)
     pixel_bins, atlas = _survey(every, bins, levels)
-    clustered = _cluster(every, bins, pixel_bins, metric, keys[1])
+    clustered = _cluster(every, bins, pixel_bins, metric, keys[1], keys[4])
     described = (clustered[name] for name in ("neighbor_points", "neighbor_scales", "clustroids"))
     clustered["costs"] = cost_table(*described, bins)
     report("clustering", 1, 1, clustered)
 
-    calls, found = 1 + min(max(1, steps // _STEPS), 4 * CALLS), []
     shared = replicate((every, atlas, bins, pixel_bins, keys[2]), mesh)
+    # The held-out views are simulated first, once as DRRs and once as X-rays.
+    number = np.arange(_IMAGES, dtype=np.int32)
+    plan = views + number % _HELD_OUT, number >= _HELD_OUT, number
+    held_out = spread(make_example, plan, shared, mesh)
+    calls = min(max(1, steps // _STEPS), 4 * CALLS)
+    report("simulating", 1, calls + 1, held_out)
+    examples = blank_examples(held_out[0], calls)
     for call in range(calls):
-        number = call * _IMAGES + np.arange(_IMAGES, dtype=np.int32)
-        # First the held-out views, both ways. Then two DRRs for each three simulated X-rays.
-        index = number % min(views, _ATLAS) if call else views + number % _HELD_OUT
-        is_xray = number % 5 >= 2 if call else number >= _HELD_OUT
-        found.append(spread(make_example, (index, is_xray, number), shared, mesh))
-        report("simulating", call + 1, calls, found[-1])
+        # Of every five training images, two are DRRs and three are simulated X-rays.
+        number = number + _IMAGES
+        plan = number % min(views, _ATLAS), number % 5 >= 2, number
+        examples = store_examples(examples, spread(make_example, plan, shared, mesh)[0], call)
+        report("simulating", call + 2, calls + 1, examples)
     del every, shared
 
-    examples, state = join_and_start(atlas, [one[0] for one in found[1:]], keys[3])
+    state = start_training(atlas, examples, keys[3])
     for first, last in _spans(0, steps):
         state = train(state, atlas, bins, examples, first, last, steps)
         report("training", last, steps, state)
-    temperatures, match = calibrate(state[0], atlas, bins, clustered, found[0])
+    temperatures, match = calibrate(state[0], atlas, bins, clustered, held_out)
     return Signatures(
         bins=bins,
         pixel_bins=pixel_bins,
@@ -166,12 +171,11 @@ def _survey(every: Views, bins: PathBins, levels: int) -> tuple[PixelBins, Atlas
 
 @functools.partial(jax.jit, static_argnames="metric")
 def _cluster(
-    every: Views, bins: PathBins, pixel_bins: PixelBins, metric: str, key: PRNGKeyArray
+    every: Views, bins: PathBins, pixel_bins: PixelBins, metric: str, *keys: PRNGKeyArray
 ) -> dict[str, Array]:
     """The fields of `Signatures` from `clustroids` to `neighbor_scales`."""
     # The held-out views go in no level, which spares a copy of all the others.
     levels = pixel_bins(every.drr).at[-_HELD_OUT:].set(pixel_bins.count).ravel()
-    keys = jax.random.split(key)
     points = every.points.reshape(levels.size, -1)
     fit = functools.partial(kmedians, groups=levels, key=keys[0], group_count=pixel_bins.count)
     if metric == "emd":
@@ -183,14 +187,20 @@ def _cluster(
         clustroids = unembed(embed(clusters.centers, bins), bins)
     used = clusters.weights > 0
     index = jnp.minimum(levels * used.shape[1] + clusters.labels, used.size)
-    padding = jax.ops.segment_sum(every.padding.ravel(), index, used.size).reshape(used.shape)
+    # Each cluster's mean padding is summed in fixed point. Unlike a sum of floats, that does not
+    # depend on the order of the terms, which varies from run to run on a GPU.
+    unit = bins.length / 2**30
+    terms = jnp.round(every.padding.ravel() / unit / clusters.weights.ravel()[index]).astype(
+        jnp.int32
+    )
+    padding = unit * jax.ops.segment_sum(terms, index, used.size).reshape(used.shape)
     middles, scales, spreads = describe_clusters(
         every.points, index, embed(clustroids, bins), used, keys[1]
     )
     return {
         "clustroids": jnp.where(used[..., None], clustroids, 0),
         "weights": clusters.weights,
-        "padding": padding / jnp.maximum(clusters.weights, 1),
+        "padding": padding,
         "spreads": spreads,
         "neighbor_points": middles,
         "neighbor_scales": scales,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int32, Integer, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int32, Integer
 
 from ..geometry.linalg import product
 from .distance import Metric, distances
@@ -17,11 +17,9 @@ ISOLATED = 0.75
 #: The neighbors of each point that isolation looks at.
 NEIGHBORS = 10
 
-# Bradley and Fayyad's subsamples, and the points in each for every slot.
-_SUBSAMPLES = 4
-_PER_SLOT = 4
-# Halvings of a coordinate's range, for a median that only has to rank clusterings.
-_ROUGH = 7
+# The bisection steps of a median: when it only has to rank clusterings, on the way to the exact
+# result, and in the last iteration.
+_ROUGH, _CLOSE, _FINE = 7, 9, 14
 # The points whose neighbors are counted for isolation.
 _QUERIES = 128
 
@@ -43,7 +41,10 @@ class Fit(NamedTuple):
 
 
 def medians(
-    points: Float[Array, "n d"], members: Float[Array, "slots n"], halvings: int, exact: bool
+    points: Float[Array, "n d"],
+    members: Float[Array, "slots n"],
+    halvings: int | Integer[Array, ""],
+    exact: Bool[Array, ""] | None = None,
 ) -> Float[Array, "slots d"]:
     """The median of each coordinate over each cluster's members, which are rows of zeros and ones.
 
@@ -64,12 +65,15 @@ def medians(
 
     ends = [jnp.tile(end, (len(members), 1)) for end in (points.min(0), points.max(0))]
     low, high = jax.lax.fori_loop(0, halvings, halve, tuple(ends))
-    if not exact:
-        return (low + high) / 2
-    inside = members[:, :, None] > 0
-    lower = jnp.where(inside & (points <= high[:, None]), points, ends[0][:, None]).max(1)
-    upper = jnp.where(inside & (points > high[:, None]), points, ends[1][:, None]).min(1)
-    return jnp.where(count(high) > half, lower, (lower + upper) / 2)
+
+    def middle_value() -> Float[Array, "slots d"]:
+        inside = members[:, :, None] > 0
+        lower = jnp.where(inside & (points <= high[:, None]), points, ends[0][:, None]).max(1)
+        upper = jnp.where(inside & (points > high[:, None]), points, ends[1][:, None]).min(1)
+        return jnp.where(count(high) > half, lower, (lower + upper) / 2)
+
+    rough = (low + high) / 2
+    return rough if exact is None else jax.lax.cond(exact, middle_value, lambda: rough)
 
 
 def lloyd(
@@ -78,7 +82,7 @@ def lloyd(
     used: Bool[Array, " slots"],
     metric: Metric,
     iterations: int,
-    halvings: int = _ROUGH,
+    exact: bool = False,
 ) -> Fit:
     """Assign points and move centers in turn, until nothing changes or `iterations` are done."""
     points, valid = group
@@ -87,19 +91,22 @@ def lloyd(
     def members_of(labels: Int32[Array, " n"]) -> Float[Array, "slots n"]:
         return ((labels == slots[:, None]) & valid).astype(jnp.float32)
 
-    def move(fit: Fit) -> Float[Array, "slots d"]:
+    def move(fit: Fit, is_last: Bool[Array, ""]) -> Float[Array, "slots d"]:
         members = members_of(fit.labels)
-        if metric == "l1":
-            moved = medians(points, members, halvings, exact=halvings > _ROUGH)
+        if metric == "l1" and exact:
+            moved = medians(points, members, jnp.where(is_last, _FINE, _CLOSE), is_last)
+        elif metric == "l1":
+            moved = medians(points, members, _ROUGH)
         else:
             total = product(members, points)
             moved = total / jnp.maximum(fit.sizes, 1)[:, None]
         # An empty cluster starts again at the point that is served worst.
         return jnp.where(fit.sizes[:, None] > 0, moved, points[fit.gaps.argmax()])
 
-    def step(state: tuple[Array, Fit, Array]) -> tuple[Array, Fit, Array]:
-        done, fit, _ = state
-        centers = jax.lax.cond(done < 0, lambda fit: fit.centers, move, fit)
+    def step(state: tuple[Array, Fit]) -> tuple[Array, Fit]:
+        # `left` counts the remaining iterations. The first pass only assigns the points.
+        left, fit = state
+        centers = jax.lax.cond(left > iterations, lambda: fit.centers, lambda: move(fit, left == 1))
         # The branch keeps XLA from fusing the distances into the argmin, where it would not
         # vectorize them.
         apart = jax.lax.cond(
@@ -110,46 +117,14 @@ def lloyd(
         apart = jnp.where(used[:, None], apart, jnp.inf)
         labels = jax.lax.argmin(apart, 0, jnp.int32)
         new = Fit(centers, labels, jnp.where(valid, apart.min(0), 0), members_of(labels).sum(1))
-        return done + 1, new, (labels != fit.labels).any()
+        # Once no label changes, only the iteration with exact medians is still needed, if any.
+        return jnp.minimum(left - 1, jnp.where((labels != fit.labels).any(), left, int(exact))), new
 
     none = jnp.zeros_like(points[:, 0])
     start = Fit(centers, none.astype(jnp.int32) - 1, none, jnp.zeros_like(centers[:, 0]))
-    state = (jnp.int32(-1), start, jnp.bool_(True))
-    return jax.lax.while_loop(lambda state: (state[0] < iterations) & state[2], step, state)[1]
-
-
-def subsamples(group: Group, slots: int, metric: Metric, key: PRNGKeyArray) -> tuple[Group, Array]:
-    """Small subsamples, and in each a list of scattered points: the first k start k clusters."""
-    size = _PER_SLOT * slots
-    index = jnp.arange(_SUBSAMPLES * size).reshape(_SUBSAMPLES, size)
-    points = group.points[index % jnp.maximum(group.valid.sum(), 1)]
-
-    def pick(gaps: Array, luck: Array) -> tuple[Array, Array]:
-        # The farthest point, give or take a random factor, so that the subsamples disagree.
-        chosen = points[jnp.arange(_SUBSAMPLES), (gaps * luck).argmax(1)]
-        apart = jnp.linalg.norm(points - chosen[:, None], ord=1 if metric == "l1" else 2, axis=-1)
-        return jnp.minimum(gaps, apart), chosen
-
-    luck = jax.random.uniform(key, (slots, *index.shape), jnp.float32, 0.5, 1)
-    seeds = jax.lax.scan(pick, jnp.full(index.shape, 1e30, jnp.float32), luck)[1]
-    return Group(points, jnp.ones(index.shape, bool)), seeds.swapaxes(0, 1)
-
-
-def refined_start(
-    parts: Group, seeds: Float[Array, "parts slots d"], used: Bool[Array, " slots"], metric: Metric
-) -> Float[Array, "slots d"]:
-    """Bradley and Fayyad's start: cluster each subsample, then their pooled centers from each."""
-
-    def stage(state: tuple[Group, Array], _: None) -> tuple[tuple[Group, Array], Fit]:
-        fits = jax.lax.map(lambda one: lloyd(one[0], one[1], used, metric, 2), state)
-        centers = jnp.where(used[:, None], fits.centers, fits.centers[:, :1])
-        pool = Group(centers.reshape(-1, seeds.shape[-1]), jnp.tile(used, _SUBSAMPLES))
-        pools = jax.tree.map(lambda part: jnp.stack([part] * _SUBSAMPLES), pool)
-        return (pools, fits.centers), fits
-
-    # A pool is as large as a subsample, so one compiled stage serves both.
-    fits = jax.lax.scan(stage, (parts, seeds), length=2)[1]
-    return fits.centers[1, fits.gaps[1].sum(1).argmin()]
+    return jax.lax.while_loop(lambda state: state[0] > 0, step, (jnp.int32(iterations + 1), start))[
+        1
+    ]
 
 
 def validity(fit: Fit, k: Integer[Array, ""], metric: Metric) -> Float[Array, ""]:

@@ -60,7 +60,7 @@ def describe_clusters(
         column = jnp.clip(column + OFFSETS[:, 1], 0, columns - 1)
         around = points[view, row, column].astype(jnp.float32).reshape(_MEMBERS, -1)
         members = valid.astype(jnp.float32)[None]
-        middle = medians(around, members, _HALVINGS, exact=False).reshape(-1, inner)
+        middle = medians(around, members, _HALVINGS).reshape(-1, inner)
         theirs = clusters.reshape(points.shape[:3])[view, row, column] // slots
         apart = jnp.abs(centers[theirs] - middle[:, None]).sum(-1)
         least = jnp.where(used[theirs], apart, _FAR).min(-1)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from ..geometry.camera import Camera
 from .atlas import Atlas, Located
 from .context import Network, Prediction, predict
-from .features import Picture, features_at, place
+from .features import Picture, features_at, fill_foreign, place
 from .restoration import map_histogram
 from .signatures import Signatures, is_learned, nearest_learned
 from .window import covered, find_window, to_views
@@ -71,8 +71,9 @@ def perceive(
     """Locate the picture in the atlas, and ask the network about each pixel."""
     is_xray, shape = jnp.asarray(is_xray), picture.image.shape
     restored, located = place(atlas, picture, jnp.ones(len(atlas.maps), bool), is_xray)
+    restored = fill_foreign(restored, located)
     pixels = jnp.arange(picture.image.size, dtype=jnp.int32)
-    guess = predict(network, atlas, features_at(pixels, restored, located, is_xray))
+    guess = predict(network, atlas, features_at(pixels, restored, located, is_xray).stacked())
     guess = jax.tree.map(lambda part: part.reshape(*shape, *part.shape[1:]), guess)
     change = picture.seen * (restored.image - picture.image)
     return Percept(guess, change, located)

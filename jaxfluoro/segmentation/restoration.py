@@ -40,20 +40,24 @@ def map_histogram(
     views = Maps.from_stacked(atlas.maps[:, 1::3, 1::3])
     weights = seen[1::3, 1::3] * (1 - views.past.astype(jnp.float32)) + 1e-4
     bins = PixelBins(jnp.float32(0), jnp.float32(1), _LEARNED)(views.value.astype(jnp.float32))
-    learned = jnp.zeros(_LEARNED, jnp.float32).at[bins].add(weights)
+    # Integer sums do not depend on their order, which varies from run to run on a GPU.
+    weights = jnp.ceil(weights * (2**30 // weights.size)).astype(jnp.int32)
+    learned = jnp.zeros(_LEARNED, jnp.int32).at[bins].add(weights)
     return ((match_smoothly(observed, learned) + 0.5) / _LEARNED)[levels]
 
 
-def standardized(image: Float[Array, "r c"], mask: Float[Array, "r c"]) -> Float[Array, "r c"]:
-    """The image with a mean of 0 and a mean magnitude of 1 in the mask, and 0 outside it."""
+def standardized(
+    images: Float[Array, "*n r c"], mask: Float[Array, "r c"]
+) -> Float[Array, "*n r c"]:
+    """Each image scaled to a mean of 0 and a mean magnitude of 1 in the mask, and 0 outside it."""
     count = jnp.maximum(mask.sum(), 1)
-    image = mask * (image - jnp.sum(mask * image) / count)
-    return image / jnp.maximum(jnp.abs(image).sum() / count, 1e-30)
+    images = mask * (images - jnp.sum(mask * images, (-2, -1), keepdims=True) / count)
+    return images / jnp.maximum(jnp.abs(images).sum((-2, -1), keepdims=True) / count, 1e-30)
 
 
 def restore(
     mapped: Float[Array, "r c"],
-    unmapped: Float[Array, "r c"],
+    sharp: Float[Array, "2 r c"],
     mask: Float[Array, "r c"],
     located: Located,
 ) -> Float[Array, "r c"]:
@@ -62,7 +66,6 @@ def restore(
     It has 13 coefficients for the whole image, so it cannot paint in what the X-ray lacks.
     `mapped` is the X-ray after `map_histogram`, and the result is on its scale of 0 to 1.
     """
-    sharp = jnp.stack([standardized(mapped, mask), standardized(unmapped, mask)])
     curves = jnp.stack([(2 * mapped - 1) ** power for power in (0, 2, 3)])
     terms = jnp.concatenate([curves, sharp, bands_of(sharp, mask)])
     # The fit is of the change, so that `mapped` stands where the atlas says nothing.
@@ -93,7 +96,7 @@ def robust_fit(
         weighted = flat * state[1].ravel()
         normal = product(weighted, flat.T)
         normal += jnp.diag(1e-4 * jnp.diag(normal) + 1e-2)
-        factors = jnp.linalg.solve(normal, product(weighted, wanted.ravel()))
+        factors = jax.scipy.linalg.solve(normal, product(weighted, wanted.ravel()), assume_a="pos")
         fitted = product(factors, flat).reshape(wanted.shape)
         wrong = jnp.abs(fitted - wanted)
         usual = jnp.sum(trust * wrong) / trust.sum() + 1e-6

@@ -1,4 +1,8 @@
-"""Aligning two images in 2D: a search over turns and shifts, then an affine warp."""
+"""Aligning an image with views in 2D: a search over rotations and shifts, then affine refinement.
+
+A warp is a 2x3 matrix from (row, column, 1) in the image to (row, column) in a view. Both are
+measured in pixels from the center.
+"""
 
 import math
 from typing import Any
@@ -11,32 +15,34 @@ from jaxtyping import Array, Bool, Float, Integer
 from ..geometry.images import blur, resample
 from ..geometry.linalg import matmul, product
 
-# Images are aligned on about this many pixels a side, after a search on half as many.
+# Images are aligned at about this many pixels a side, after a search at half that resolution.
 _SIDE = 60
-# The search's turns in radians, and its longest shift as a fraction of the side.
-_TURNS = np.radians(np.linspace(-20, 20, 9, dtype=np.float32))
-_REACH = 0.24
-# The Gauss-Newton steps.
+# The rotations that the search tries, in radians, and its largest shift as a fraction of the side.
+_ANGLES = np.radians(np.linspace(-20, 20, 9, dtype=np.float32))
+_MAX_SHIFT = 0.24
+# The number of Gauss-Newton steps.
 _STEPS = 5
 
 
 def smooth(images: Float[Array, "*n r c"], mask: Float[Array, "r c"], sigma: Any) -> Array:
-    """A Gaussian blur of the pixels in the mask alone."""
+    """A Gaussian blur that uses only the pixels in the mask (a normalized convolution)."""
     both = blur(jnp.concatenate([(images * mask).reshape(-1, *mask.shape), mask[None]]), sigma)
     return (both[:-1] / (both[-1] + 1e-4)).reshape(images.shape)
 
 
 def fine_step(shape: tuple[int, ...]) -> float:
-    """The pixels of an image that one pixel of its fine texture spans."""
+    """The width of one pixel of the fine texture, in pixels of the image."""
     return max(1.0, math.sqrt(math.prod(shape)) / _SIDE)
 
 
 def textures(
     image: Float[Array, "r c"], mask: Float[Array, "r c"], air: Any = -np.inf
 ) -> list[Array]:
-    """The image band-passed and of even contrast, and its mask: coarse, then fine.
+    """The coarse texture and its mask, followed by the fine texture and its mask.
 
-    A texture is 0 outside the mask, and where the image is no more than `air`.
+    A texture is the image after downsampling, band-pass filtering and local contrast normalization,
+    so it barely depends on the exposure. It is 0 outside the mask, and where the image is at most
+    `air`.
     """
     found = []
     for step in (2 * fine_step(image.shape), fine_step(image.shape)):
@@ -53,7 +59,7 @@ def textures(
 
 
 def pixel_grid(shape: tuple[int, ...]) -> Float[np.ndarray, "3 pixels"]:
-    """The (row, column, 1) of each pixel, from the middle of the image."""
+    """The (row, column, 1) of each pixel, measured from the center of the image."""
     index = np.indices(shape).reshape(2, -1) - (np.array(shape)[:, None] - 1) / 2
     return np.vstack([index, np.ones(index.shape[1])]).astype(np.float32)
 
@@ -88,16 +94,16 @@ def sample(
 
 
 def search(views: Float[Array, "views r c"], image: Float[Array, "r c"]) -> tuple[Array, Array]:
-    """Each view's best correlation with the image over turns and shifts, and the warp to it."""
-    reach = [round(_REACH * size) for size in image.shape]
-    shifts = np.indices([2 * size + 1 for size in reach]).reshape(2, -1).T
-    cos, sin = np.cos(_TURNS), np.sin(_TURNS)
-    turns = np.array([[cos, -sin], [sin, cos]]).transpose(2, 0, 1)
+    """Each view's best correlation with the image over rotations and shifts, and that warp."""
+    max_shift = [round(_MAX_SHIFT * size) for size in image.shape]
+    shifts = np.indices([2 * size + 1 for size in max_shift]).reshape(2, -1).T
+    cos, sin = np.cos(_ANGLES), np.sin(_ANGLES)
+    rotations = np.array([[cos, -sin], [sin, cos]]).transpose(2, 0, 1)
 
-    warps = np.pad(turns.mT, ((0, 0), (0, 0), (0, 1)))
-    turned, inside = sample(image[None], 0, jnp.asarray(warps), pixel_grid(image.shape))
-    turned = (turned * inside).reshape(-1, *image.shape)
-    padded = jnp.pad(turned, [(0, 0), *((size, size) for size in reach)])
+    warps = np.pad(rotations.mT, ((0, 0), (0, 0), (0, 1)))
+    rotated, inside = sample(image[None], 0, jnp.asarray(warps), pixel_grid(image.shape))
+    rotated = (rotated * inside).reshape(-1, *image.shape)
+    padded = jnp.pad(rotated, [(0, 0), *((size, size) for size in max_shift)])
 
     def correlate(padded: Array) -> Array:
         strides = np.array([padded.shape[1], 1], np.int32)
@@ -105,12 +111,14 @@ def search(views: Float[Array, "views r c"], image: Float[Array, "r c"]) -> tupl
         shifted = padded.ravel().at[index].get(mode="promise_in_bounds")
         return product(views.reshape(len(views), -1), shifted.T)
 
-    # Turning comes first, or XLA would turn each pixel again for every shift.
+    # The image is rotated before this loop, or XLA would rotate each pixel again for every shift.
     scores = jax.lax.map(correlate, padded).swapaxes(0, 1).reshape(len(views), -1)
-    turn, shift = jnp.divmod(scores.argmax(1), len(shifts))
-    moves = jnp.asarray(reach - shifts, jnp.float32)[shift]
+    rotation, shift = jnp.divmod(scores.argmax(1), len(shifts))
+    moves = jnp.asarray(max_shift - shifts, jnp.float32)[shift]
     norms = jnp.sqrt(jnp.sum(views**2, (1, 2)) + 1e-12)
-    return scores.max(1) / norms, jnp.concatenate([jnp.asarray(turns)[turn], moves[..., None]], -1)
+    return scores.max(1) / norms, jnp.concatenate(
+        [jnp.asarray(rotations)[rotation], moves[..., None]], -1
+    )
 
 
 def align(
@@ -125,7 +133,7 @@ def align(
     It returns the warps and the correlations that they give. Where a view is exactly 0, an X-ray
     may show anything, such as a headrest or a neck, so those pixels are ignored.
     """
-    grid, wanted, which = pixel_grid(image.shape), image.ravel(), jnp.arange(len(views))
+    grid, target, which = pixel_grid(image.shape), image.ravel(), jnp.arange(len(views))
     # The Jacobian is that of the image, not of a view (the inverse compositional method). All views
     # share it, so one matrix product gives all their normal equations.
     jacobian = (jnp.stack(jnp.gradient(image)).reshape(2, 1, -1) * grid).reshape(6, -1)
@@ -135,14 +143,14 @@ def align(
     def step(state: tuple[Array, Array, Array], _: None) -> tuple[Any, tuple[Array, Array]]:
         warps, found, inside = state
         blank = is_xray & inside & (found == 0)
-        counted, residual = (inside & ~blank) * mask.ravel(), wanted - found
+        counted, residual = (inside & ~blank) * mask.ravel(), target - found
         weights = counted / (1 + residual**2)
         normal = product(weights, outer.T).reshape(-1, 6, 6)
         normal += 1e-3 * np.eye(6, dtype=np.float32) * (normal + 1)
         gradient = product(weights * residual, jacobian.T)
         change = jax.scipy.linalg.solve(normal, gradient[..., None], assume_a="pos")
-        power = product((~blank).astype(jnp.float32), wanted**2) * jnp.sum(counted * found**2, 1)
-        scores = product(counted * found, wanted) * jax.lax.rsqrt(power + 1e-12)
+        power = product((~blank).astype(jnp.float32), target**2) * jnp.sum(counted * found**2, 1)
+        scores = product(counted * found, target) * jax.lax.rsqrt(power + 1e-12)
         # Detail that a view lacks inflates the normal matrix, so a full step would fall short.
         moved = warps + matmul(warps[..., :2], 1.5 * change.reshape(-1, 2, 3))
         return (moved, *sample(views, which, moved, grid)), (warps, scores)

@@ -1,7 +1,8 @@
-"""Where in the anatomy a pixel lies.
+"""The atlas, which tells where in the anatomy a pixel lies.
 
-A pixel's place on the detector says little once the patient has moved. So an image is aligned in 2D
-with the training views that it most resembles, and its position is what they hold there.
+A pixel's position on the detector says little once the patient has moved. So an image is aligned in
+2D with the training views that it most resembles. What those views hold at the aligned position
+then gives a first estimate of the pixel's path.
 """
 
 from typing import Any, NamedTuple, final
@@ -15,35 +16,37 @@ from jaxtyping import Array, Bool, Float
 from ..geometry.linalg import product
 from .alignment import align, fine_step, pixel_grid, sample, search, textures
 
-#: The principal components of the paths that an atlas keeps.
+#: The number of principal components of the paths that an atlas keeps.
 COMPONENTS = 10
 
-# Bone is too thin to show among the principal components, unless it counts this many times.
-_BONE = 10
-# The views that are aligned, and the best of them that are blended.
+# Bone is too thin to show in the principal components, so its coordinate is weighted by this.
+_BONE_WEIGHT = 10
+# The number of views that are aligned with an image, and of the best ones that are blended.
 _ALIGNED, _BLENDED = 24, 6
-# A view that correlates this much worse than another counts 1/e as much.
-_SOFTNESS = 0.03
-#: An X-ray is compared with the atlas only at rays with less than this share past the CT's ends.
-MOSTLY_IN = 0.2
-#: Under this share of the largest value is air, where an X-ray may show a headrest.
+# The temperature of the softmax that turns the views' correlations into blending weights.
+_TEMPERATURE = 0.03
+#: An X-ray is compared with the atlas only where less than this fraction of the ray lies beyond the
+#: ends of the CT.
+MAX_PAST = 0.2
+#: A pixel under this fraction of the largest value is air, where an X-ray may show a headrest.
 AIR = 0.02
-# Each channel is rounded to at most this many steps either side of 0, so that it saves compactly.
+# To keep saved files small, each channel is quantized to at most this many steps on each side of 0.
 _STEPS = 256
-# A step may also be as large as this share of the mean difference between adjacent pixels.
+# A quantization step may grow to this fraction of the mean difference between adjacent pixels.
 _ROUNDING = 0.7
-# Past this many views that share grows with their number, which bounds the size of a file.
-_FEW = 80
+# Beyond this many views, that fraction grows with their number, which bounds the size of a file.
+_MANY_VIEWS = 80
 
 
 class Maps(NamedTuple):
     """What an atlas holds at each pixel.
 
     Attributes:
-        value: Of the DRR, from 0 to 1.
-        padding: As a fraction of a path's length.
+        value: The value of the DRR, scaled from 0 to 1.
+        padding: The path's padding, as a fraction of its total length.
         components: The principal components of the embedded path.
-        past: The share of the ray that lies past the CT's ends.
+        past: The fraction of the ray's course through the patient that is beyond the ends of the
+            CT.
     """
 
     value: Float[Array, "*n"]
@@ -64,14 +67,15 @@ class Maps(NamedTuple):
 
 @final
 class Atlas(eqx.Module):
-    """Training views, in brief.
+    """A compact copy of the training views.
 
     Attributes:
         maps: The stacked `Maps` of each view.
-        coarse: Band-passed views, for the search: as a DRR shows them, and as an X-ray does.
-        fine: The same at twice the size, for the alignment.
+        coarse: The low-resolution texture (band-passed image) of each view, for the search. Channel
+            0 is compared with DRRs. Channel 1 leaves out air and the ends of the CT, for X-rays.
+        fine: The same at twice the resolution, for the affine refinement.
         mean: The mean embedded path.
-        basis: What each principal component adds to it.
+        basis: The change in the embedded path for one unit of each principal component.
     """
 
     maps: Float[Array, "*batch views rows columns channels"]
@@ -82,7 +86,13 @@ class Atlas(eqx.Module):
 
 
 class Located(NamedTuple):
-    """An atlas's maps at an image's pixels, how far it covers each, and the best correlation."""
+    """An atlas aligned with an image.
+
+    Attributes:
+        maps: The blended maps of the best views, at the image's pixels.
+        cover: The total blending weight, from 0 to 1, of the views that cover each pixel.
+        match: The correlation of the image with the best view.
+    """
 
     maps: Maps
     cover: Float[Array, "rows columns"]
@@ -96,13 +106,14 @@ def build_atlas(
     past: Float[Array, "views r c"],
     is_bone: Bool[Array, " inner"],
 ) -> Atlas:
-    """From views on a scale of 0 to 1, and the rest of each pixel's `Maps` with its whole path.
+    """Build an atlas from the training views.
 
+    `images`, `padding` and `past` are as in `Maps`, and `points` holds the embedded paths.
     `is_bone` marks the coordinate of an embedded path that measures its bone.
     """
     some = points.reshape(-1, points.shape[-1])[::17].astype(jnp.float32)
     mean = some.mean(0)
-    emphasis = jnp.where(is_bone, jnp.float32(_BONE), 1)
+    emphasis = jnp.where(is_bone, jnp.float32(_BONE_WEIGHT), 1)
     some = (some - mean) * emphasis
     basis = jnp.linalg.eigh(product(some.T, some))[1].T[-COMPONENTS:]
 
@@ -110,7 +121,7 @@ def build_atlas(
         maps = Maps(image, padding, product(points - mean, (basis * emphasis).T), past).stacked()
 
         def texture(is_xray: Array) -> tuple[Array, Array]:
-            mask = (~is_xray | (past < MOSTLY_IN)).astype(jnp.float32)
+            mask = (~is_xray | (past < MAX_PAST)).astype(jnp.float32)
             coarse, _, fine, _ = textures(image, mask, jnp.where(is_xray, AIR, -jnp.inf))
             return coarse, fine
 
@@ -136,13 +147,13 @@ def locate(
     starts = warps[views] * np.array([1, 1, 2], np.float32)
     warps, scores = align(atlas.fine[views][..., kind], fine, seen, starts, is_xray)
     scores, best = jax.lax.top_k(jnp.where(allowed[views], scores, -1), min(_BLENDED, len(views)))
-    weights, grid = jax.nn.softmax(scores / _SOFTNESS), pixel_grid(image.shape)
+    weights, grid = jax.nn.softmax(scores / _TEMPERATURE), pixel_grid(image.shape)
 
     def add(sums: tuple[Array, Array], one: tuple[Array, Array, Array]) -> tuple[Any, None]:
         view, warp, weight = one
         warp *= np.array([1, 1, fine_step(image.shape)], np.float32)
         maps, inside = sample(atlas.maps, view, warp, grid)
-        # Where no view reaches, their nearest edges stand in.
+        # A pixel that no view covers takes the values at the views' nearest borders.
         weight *= jnp.where(inside, 1, jnp.float32(1e-4))
         return (sums[0] + weight[:, None] * maps, sums[1] + weight), None
 
@@ -156,7 +167,7 @@ def locate(
 
 
 def rounding_steps(largest: Float[Any, "*n"]) -> Float[Array, "*n"]:
-    """The power of two that a channel of this largest magnitude is a multiple of."""
+    """The quantization step, a power of two, for a channel with this largest magnitude."""
     exponents = jnp.frexp(jnp.maximum(largest, 0.02).astype(jnp.float32) * (1 - 2**-12))[1]
     return jnp.ldexp(jnp.float32(1 / _STEPS), exponents)
 
@@ -167,6 +178,6 @@ def _rounded(images: Float[Array, "views r c channels"]) -> Float[Array, "views 
         return jnp.abs(one).max((0, 1)), jnp.abs(jnp.diff(one, axis=1)).mean((0, 1))
 
     largest, roughness = jax.lax.map(measure, images)
-    allowed = _ROUNDING * max(1, len(images) / _FEW) * roughness.mean(0)
+    allowed = _ROUNDING * max(1, len(images) / _MANY_VIEWS) * roughness.mean(0)
     steps = rounding_steps(jnp.maximum(largest.max(0), allowed * _STEPS / 2))
     return (jnp.round(images / steps) * steps).astype(images.dtype)

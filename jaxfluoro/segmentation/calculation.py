@@ -1,4 +1,4 @@
-"""The calculation phase, from an image to its fuzzy segmentation."""
+"""The paper's calculation phase: from an image to its fuzzy segmentation."""
 
 from typing import Any
 
@@ -13,9 +13,9 @@ from ..geometry.checks import Numbers, checked, is_traced
 from ..geometry.xray import Xray
 from .clusters import center_distances
 from .distance import embed, unembed
+from .inference import Inference, Preprocessed, infer, preprocess
 from .neighbors import OFFSETS, neighbor_costs
 from .objects import foreign_margins, is_foreign
-from .perception import Percept, Reading, perceive, read
 from .posterior import log_prior, posterior
 from .result import Segmentation, weighted
 from .signatures import Signatures, nearest_learned
@@ -23,8 +23,8 @@ from .window import to_image
 
 METHODS = ("context", "neighbors", "likelihood")
 
-# A ray with more than this share past the CT's ends is out of the field.
-_PAST = 0.95
+# A pixel is outside the field if more than this fraction of its ray is beyond the ends of the CT.
+_OUT_OF_FIELD = 0.95
 
 
 def segment(
@@ -34,25 +34,31 @@ def segment(
     *,
     foreign: Numbers | None = None,
 ) -> Segmentation:
-    """For each pixel, how likely each clustroid of its signature is, and what tissue that makes.
+    """Estimate the path of each pixel's ray, and its thickness of air, soft tissue and bone.
 
-    It works under jit and vmap. Check the result's `ok`, and use only its `known` pixels.
+    A pixel's gray level selects a signature, and each clustroid (typical path) of that signature
+    gets a probability. The function works under jit and vmap. Check the result's `ok`, and use only
+    its `known` pixels.
 
     Args:
         signatures: From `learn_signatures`.
-        image: A DRR of the same CT [rows, columns], or an `Xray` of any exposure, window and
-            processing, which is brought back to a DRR's values. Either may have any size. It is
-            taken to show the same field of view, unless an X-ray's camera says otherwise.
-        method: "likelihood" takes the clusters' weights. "neighbors" weighs them by the paper's
-            Eq. 7. "context" asks a network for the path, and favors the clustroids near it.
-        foreign: [rows, columns], true or over 0.5 where the image shows something that the CT
-            lacks, as from `find_foreign`. Without it, an X-ray is searched for such objects at
-            the size of the training views, where thin wires may be missed.
+        image: A DRR [rows, columns] of the same CT, or an `Xray`. An X-ray may have any exposure,
+            window and processing, because it is first mapped back to a DRR's values. The image may
+            have any size. It is assumed to show the training views' field of view, unless an
+            X-ray's camera says otherwise.
+        method: How the probabilities are found. "likelihood" uses only the weights of the clusters.
+            "neighbors" also uses the gray levels of neighboring pixels (the paper's Eq. 7).
+            "context" predicts the path with a neural network, and favors the clustroids near it.
+        foreign: A map [rows, columns] that is true, or over 0.5, where the image shows something
+            that is not in the CT, as from `find_foreign`. Without it, an X-ray is searched for such
+            objects at the resolution of the training views, where thin wires may be missed.
     """
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
     if not isinstance(signatures, Signatures):
-        raise TypeError(f"segment takes Signatures first, not {type(signatures).__name__}")
+        raise TypeError(
+            f"the first argument of segment must be Signatures, not {type(signatures).__name__}"
+        )
     is_xray = isinstance(image, Xray)
     pixels, mask, camera = (
         (image.image, image.mask, image.camera) if is_xray else (image, None, None)
@@ -72,19 +78,20 @@ def _segment(
     foreign: Float[Array, "r c"] | None,
     method: str,
 ) -> Segmentation:
-    # Several programs, so that the largest, in the middle, compile once for all sizes and methods.
-    reading, is_xray = read(signatures, image, mask, camera, foreign), mask is not None
-    percept = perceive(signatures.atlas, signatures.network, reading.picture, is_xray)
+    # The steps are separate programs, so that the largest ones, in the middle, compile only once
+    # for all image sizes and methods.
+    preprocessed, is_xray = preprocess(signatures, image, mask, camera, foreign), mask is not None
+    inference = infer(signatures.atlas, signatures.network, preprocessed.picture, is_xray)
     margins = None
     if is_xray and foreign is None:
-        seen = reading.picture, percept.located, percept.guess.foreign
-        margins = foreign_margins(signatures.pixel_bins, *seen)
-    return _conclude(signatures, reading, percept, margins, is_xray, method)
+        inputs = preprocessed.picture, inference.located, inference.prediction.foreign
+        margins = foreign_margins(signatures.pixel_bins, *inputs)
+    return _assemble(signatures, preprocessed, inference, margins, is_xray, method)
 
 
 @eqx.filter_custom_jvp
 def _segment_in_turn(*arguments: Any) -> Segmentation:
-    """Under vmap, one image after another: batched, its gathers would take twice as long."""
+    """Under vmap this segments one image after another, because batched gathers are slower."""
     return in_turn(_segment)(*arguments)
 
 
@@ -94,21 +101,22 @@ def _(primals: Any, tangents: Any) -> tuple[Segmentation, Segmentation]:
 
 
 @eqx.filter_jit
-def _conclude(
+def _assemble(
     signatures: Signatures,
-    reading: Reading,
-    percept: Percept,
+    preprocessed: Preprocessed,
+    inference: Inference,
     margins: Float[Array, "a b 3"] | None,
     is_xray: bool,
     method: str,
 ) -> Segmentation:
-    bins, (window, image, field, known, foreign, _) = signatures.bins, reading
-    guess, change, located = percept
-    maps = jnp.stack([guess.error, change, located.maps.past], -1)
+    """Build the segmentation at the image's own resolution."""
+    bins, (window, image, field, known, foreign, _) = signatures.bins, preprocessed
+    prediction, change, located = inference
+    maps = jnp.stack([prediction.error, change, located.maps.past], -1)
     error, change, past = jnp.unstack(to_image(maps, window, image.shape), axis=-1)
     levels = nearest_learned(signatures.weights)[signatures.pixel_bins.of_fraction(image + change)]
     if is_xray:
-        field &= past < _PAST
+        field &= past < _OUT_OF_FIELD
     if margins is not None:
         foreign = field & is_foreign(to_image(margins, window, image.shape))
     if foreign is None:
@@ -120,11 +128,15 @@ def _conclude(
         offsets = jnp.sign(OFFSETS) * jnp.maximum(jnp.round(jnp.abs(OFFSETS) / window[1]), 1)
         costs = neighbor_costs(signatures.costs, levels, known, offsets.astype(jnp.int32))
     elif method == "context":
-        costs = _distances(guess.points, window, levels, embed(signatures.clustroids, bins))
+        costs = _distances(prediction.points, window, levels, embed(signatures.clustroids, bins))
         costs /= error[..., None]
-    probabilities, uncertainty, tissues = _weigh(signatures, method, is_xray, levels, known, costs)
+    probabilities, uncertainty, tissues = _probabilities(
+        signatures, method, is_xray, levels, known, costs
+    )
     if method == "context":
-        tissues = _unpadded(bins.tissues(unembed(guess.points, bins)), guess.padding * bins.length)
+        tissues = _unpadded(
+            bins.tissues(unembed(prediction.points, bins)), prediction.padding * bins.length
+        )
         tissues = known[..., None] * to_image(tissues, window, levels.shape)
     return Segmentation(
         probabilities,
@@ -136,13 +148,13 @@ def _conclude(
         match=located.match / jnp.maximum(signatures.usual_match[int(is_xray)], 1e-3),
         bins=bins,
         table=signatures.clustroids,
-        estimate=guess.points if method == "context" else None,
+        estimate=prediction.points if method == "context" else None,
         window=window,
         foreign=foreign,
     )
 
 
-def _weigh(
+def _probabilities(
     signatures: Signatures,
     method: str,
     is_xray: bool,
@@ -150,7 +162,7 @@ def _weigh(
     known: Bool[Array, "r c"],
     costs: Float[Array, "r c slots"] | None,
 ) -> tuple[Float[Array, "r c slots"], Float[Array, "r c"], Float[Array, "r c 3"]]:
-    """The probabilities, the uncertainty and the clustroids' expected tissues."""
+    """The probabilities, the uncertainty, and the expected mm of each tissue."""
     prior = log_prior(signatures.weights, flat=method == "context")
     temperature = signatures.temperatures[int(is_xray), int(method == "context")]
     tissues = _unpadded(signatures.bins.tissues(signatures.clustroids), signatures.padding)
@@ -171,7 +183,7 @@ def _distances(
     levels: Int32[Array, "r c"],
     centers: Float[Array, "levels slots inner"],
 ) -> Float[Array, "r c slots"]:
-    """From the network's path at each pixel to its clustroids, a row at a time to stay in cache."""
+    """The EMD from each pixel's predicted path to its clustroids, row by row to stay in cache."""
 
     def row(index: Array) -> Float[Array, "c slots"]:
         own = to_image(points, window.at[0, 0].add(index * window[1, 0]), (1, levels.shape[1]))
@@ -181,4 +193,5 @@ def _distances(
 
 
 def _unpadded(tissues: Float[Array, "*n 3"], padding: Float[Array, "*n"]) -> Float[Array, "*n 3"]:
+    """The mm of each tissue, with the padding subtracted from the air."""
     return tissues.at[..., 0].add(-jnp.clip(padding, 0, tissues[..., 0]))

@@ -1,4 +1,4 @@
-"""k-medians in many groups at once."""
+"""k-medians clustering of many groups of points at once."""
 
 from typing import Any, final
 
@@ -14,28 +14,31 @@ from .draws import random_bits
 from .lloyd import ISOLATED, Fit, Group, isolation, lloyd, validity
 from .starts import refined_starts
 
-#: The most clusters that a group may be asked for.
+#: The maximum number of clusters in a group.
 MAX_CLUSTERS = 64
 
-# A choice of k leaves this many points to a cluster, on average.
-_LEAST_POINTS = 8
-# The search for k and for starts sees this fraction of the sample.
-_SEARCH = 4
-# Lloyd's iterations in the search, and on the whole sample.
-_SEARCHING, _POLISHING = 5, 6
-# The points that are labelled at once.
+# A value of k is considered only if its clusters would average at least this many points.
+_MIN_POINTS = 8
+# The search for k and for the initial centers uses 1 in this many points of the sample.
+_SEARCH_DIVISOR = 4
+# The most iterations of Lloyd's algorithm: in that search, and in the final fit to the sample.
+_SEARCH_ITERATIONS, _FINAL_ITERATIONS = 5, 6
+# The number of points whose distances are computed at once.
 _BLOCK = 256
 
 
 @final
 class Clusters(eqx.Module):
-    """What `kmedians` returns. A group's clusters come first in its slots, the larger ones early.
+    """The result of `kmedians`.
+
+    Each group has one slot for each possible cluster. Its clusters fill the first slots, roughly in
+    order of decreasing size.
 
     Attributes:
-        centers: Zero in unused slots.
+        centers: The center of each cluster, and zero in unused slots.
         weights: The number of points in each cluster.
-        labels: The slot of each point's nearest center.
-        distances: From each point to that center.
+        labels: The cluster label of each point, which is the slot of its nearest center.
+        distances: The distance from each point to that center.
     """
 
     centers: Float[Array, "*batch groups slots d"]
@@ -59,21 +62,25 @@ def kmedians(
     metric: str = "l1",
     sample: int = 1024,
 ) -> Clusters:
-    """Cluster the points of each group, from Bradley and Fayyad's starts, in one compiled program.
+    """Cluster the points of each group separately, all in one compiled program.
 
-    Centers are fitted on a random `sample` of a larger group, and k and the starts are chosen on a
-    quarter of that. Labels and weights count every point.
+    The initial centers come from the refinement of Bradley and Fayyad. For speed, the centers of a
+    large group are fitted on a random `sample` of it, and k and the initial centers are chosen on a
+    quarter of that sample. The labels and the weights count every point.
 
     Args:
-        points: [n, d]. To cluster paths by EMD, pass `segmentation.embed(paths, bins)`.
-        groups: [n] whole numbers from 0.
-        k: The clusters in each group; fewer if it has fewer distinct points. For a pair (least,
-            most), Russakoff's Eq. 4 chooses, and Eq. 5 merges two clusters that are not isolated.
-            A group with under 8 points for each of `least` clusters is then one cluster.
-        key: The source of randomness.
-        group_count: By default, one more than the largest of `groups`. Needed if they are traced.
+        points: Vectors [n, d]. To cluster paths by their earth mover's distance, pass
+            `segmentation.embed(paths, bins)`.
+        groups: The group of each point [n], as integers from 0.
+        k: The number of clusters in each group; a group with fewer distinct points gets fewer.
+            Given a pair (minimum, maximum), k is chosen by the validity measure of Russakoff et al.
+            (Eq. 4), and two clusters that are not isolated from each other (Eq. 5) are merged. A
+            group with fewer than 8 * minimum points then becomes one cluster.
+        key: A JAX random key.
+        group_count: The number of groups, by default max(groups) + 1. It is required if `groups` is
+            traced.
         metric: "l1" for k-medians, or "l2" for k-means.
-        sample: The most points of a group that centers are fitted on.
+        sample: The most points of a group that its centers are fitted on.
     """
     if not (isinstance(points, jax.Array) and points.dtype == jnp.float16 and points.ndim == 2):
         points = checked("points", points, (None, None))
@@ -88,11 +95,14 @@ def kmedians(
         raise ValueError("under jit or vmap, give group_count: it decides the result's shape")
     choices = tuple(range(k[0], k[1] + 1)) if isinstance(k, tuple) else (k,)
     if not choices or choices[0] < 1 + isinstance(k, tuple) or choices[-1] > MAX_CLUSTERS:
-        raise ValueError(f"k must be from 1 to {MAX_CLUSTERS}, or a rising pair from 2, not {k}")
+        raise ValueError(
+            f"k must be from 1 to {MAX_CLUSTERS}, "
+            f"or a pair (minimum, maximum) with a minimum of at least 2, not {k}"
+        )
     if metric not in ("l1", "l2"):
         raise ValueError(f"metric must be 'l1' or 'l2', not {metric!r}")
-    if sample < _SEARCH * choices[-1]:
-        raise ValueError(f"sample must be at least {_SEARCH * choices[-1]} for this k")
+    if sample < _SEARCH_DIVISOR * choices[-1]:
+        raise ValueError(f"sample must be at least {_SEARCH_DIVISOR * choices[-1]} for this k")
     groups, choose = jnp.asarray(groups, jnp.int32), isinstance(k, tuple)
     return _kmedians(points, groups, key, group_count, choices, choose, metric, sample)
 
@@ -100,21 +110,23 @@ def kmedians(
 def draw_members(
     groups: Int32[Array, " n"], group_count: int, size: int, key: PRNGKeyArray
 ) -> tuple[Int32[Array, "groups size"], Bool[Array, "groups size"]]:
-    """The indices of up to `size` random points of each group, and which are not repeats.
+    """The indices of `size` random points of each group, and which of them are valid.
 
-    Points whose group is `group_count` itself are left out.
+    A smaller group is filled up with repeats, which are not valid. Points whose group equals
+    `group_count` are never drawn.
     """
-    # One sort, of the group in the high bits and luck in the rest.
+    # One sort both groups and shuffles: its keys hold the group in the high bits, and random low
+    # bits.
     spare = 32 - group_count.bit_length()
-    luck = random_bits(key, 0, groups.shape) >> (32 - spare)
+    shuffle = random_bits(key, 0, groups.shape) >> (32 - spare)
     order = jax.lax.sort(
-        ((groups.astype(jnp.uint32) << spare) | luck, jnp.arange(len(groups), dtype=jnp.int32)),
+        ((groups.astype(jnp.uint32) << spare) | shuffle, jnp.arange(len(groups), dtype=jnp.int32)),
         is_stable=False,
     )[1]
     counts = jnp.zeros(group_count, jnp.int32).at[groups].add(1)[:, None]
-    place = jnp.arange(size, dtype=jnp.int32)
-    index = jnp.cumsum(counts, 0) - counts + place % jnp.maximum(counts, 1)
-    return order.at[index].get(mode="clip"), place < counts
+    position = jnp.arange(size, dtype=jnp.int32)
+    index = jnp.cumsum(counts, 0) - counts + position % jnp.maximum(counts, 1)
+    return order.at[index].get(mode="clip"), position < counts
 
 
 @eqx.filter_jit
@@ -133,9 +145,9 @@ def _kmedians(
 
     def fit(index: Array, valid: Array) -> tuple[Array, Array]:
         group = Group(points[index].astype(jnp.float32), valid)
-        small = Group(*(part[: sample // _SEARCH] for part in group))
+        small = Group(*(part[: sample // _SEARCH_DIVISOR] for part in group))
         centers, k = _search(small, choices, choose, metric, key)
-        fit = lloyd(group, centers, jnp.arange(slots) < k, metric, _POLISHING, exact=True)
+        fit = lloyd(group, centers, jnp.arange(slots) < k, metric, _FINAL_ITERATIONS, exact=True)
         order = jnp.argsort(-fit.sizes)
         return fit.centers[order], fit.sizes[order] > 0
 
@@ -151,19 +163,19 @@ def _kmedians(
 def _search(
     group: Group, choices: tuple[int, ...], choose: bool, metric: Metric, key: PRNGKeyArray
 ) -> tuple[Float[Array, "slots d"], Integer[Array, ""]]:
-    """Rough centers for the best k, and that k."""
+    """Choose k, and return rough centers for it together with k."""
     ks = jnp.array(choices, jnp.int32)
     used = jnp.arange(choices[-1]) < ks[:, None]
 
     def attempt(centers: Array, used: Array, k: Integer[Array, ""]) -> tuple[Fit, Array]:
-        fit = lloyd(group, centers, used, metric, _SEARCHING)
+        fit = lloyd(group, centers, used, metric, _SEARCH_ITERATIONS)
         return fit, validity(fit, k, metric)
 
     starts = refined_starts(group, used, metric, key)
     fits, scores = jax.lax.map(lambda one: attempt(*one), (starts, used, ks))
     if not choose:
         return fits.centers[0], ks[0]
-    scores = jnp.where(ks * _LEAST_POINTS <= group.valid.sum(), scores, jnp.inf)
+    scores = jnp.where(ks * _MIN_POINTS <= group.valid.sum(), scores, jnp.inf)
     best = scores.argmin()
     merge = jax.lax.cond(
         ks[best] == 2, lambda: isolation(group, fits.labels[0], metric) <= ISOLATED, lambda: False
@@ -177,7 +189,7 @@ def center_distances(
     centers: Float[Array, "groups slots d"],
     metric: Metric = "l1",
 ) -> Float[Array, "n slots"]:
-    """From each point to every center of its group."""
+    """The distance from each point to every center of its group."""
     size = min(_BLOCK, len(points))
 
     def block(number: Array, found: Array) -> Array:

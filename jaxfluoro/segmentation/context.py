@@ -1,4 +1,4 @@
-"""The `context` method: a small network from a pixel's position and surroundings to its path."""
+"""The `context` method: a small neural network that predicts a pixel's path from its features."""
 
 import itertools
 from typing import Any, NamedTuple, final
@@ -15,23 +15,24 @@ from .bins import measures_bone
 from .draws import uniform
 from .features import Features
 
+# The width and the number of hidden layers, the batch size, and the peak learning rate.
 _WIDTH, _DEPTH, _BATCH, _RATE = 96, 3, 384, 4e-3
-# A missed pixel of an instrument costs this many false alarms.
-_RARE = 3
-# The outputs before those for the path.
+# In the loss, a missed pixel of an instrument costs as much as this many false positives.
+_MISS_WEIGHT = 3
+# The first outputs are scalars (padding, error and foreign logit). The rest correct the path.
 _SCALARS = 3
 
 
 @final
 class Network(eqx.Module):
-    """A multilayer perceptron that corrects the atlas's path.
+    """A multilayer perceptron that corrects the atlas's estimate of a path.
 
     Attributes:
-        weights: Of each layer.
-        biases: Of each layer.
-        center: Subtracted from the inputs.
-        spread: What the inputs are then divided by.
-        scale: The usual size of a correction to each coordinate of an embedded path.
+        weights: The weight matrix of each layer.
+        biases: The bias of each layer.
+        center: The mean of each input, which is subtracted from it.
+        spread: The standard deviation of each input, which it is then divided by.
+        scale: The typical size of a correction to each coordinate of an embedded path.
     """
 
     weights: tuple[Float[Array, "..."], ...]
@@ -42,7 +43,14 @@ class Network(eqx.Module):
 
 
 class Prediction(NamedTuple):
-    """Embedded paths, their fraction of padding, their expected EMD, and an instrument's logit."""
+    """The network's outputs for some pixels.
+
+    Attributes:
+        points: The embedded paths.
+        padding: Their padding, as a fraction of a path's total length.
+        error: The expected EMD in HU from the predicted path to the true one.
+        foreign: The logit of the probability that the pixel shows an instrument.
+    """
 
     points: Float[Array, "*n inner"]
     padding: Float[Array, "*n"]
@@ -51,7 +59,7 @@ class Prediction(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """Pixels with their true paths. Those outside the field count for nothing."""
+    """Training pixels: their stacked `Features` and true outputs. Only those in `field` count."""
 
     inputs: Float[Array, "*n inputs"]
     points: Float[Array, "*n inner"]
@@ -61,7 +69,7 @@ class Examples(NamedTuple):
 
 
 def predict(network: Network, atlas: Atlas, inputs: Float[Array, "n inputs"]) -> Prediction:
-    """The network's answer for each pixel."""
+    """Run the network on each pixel's stacked `Features`."""
     features = Features.from_stacked(inputs)
     state = (inputs - network.center) / network.spread
     for weight, bias in zip(network.weights[:-1], network.biases[:-1], strict=True):
@@ -79,14 +87,14 @@ def predict(network: Network, atlas: Atlas, inputs: Float[Array, "n inputs"]) ->
 
 @jax.jit
 def start_training(atlas: Atlas, examples: Examples, key: PRNGKeyArray) -> tuple[Network, Any]:
-    """A network that repeats the atlas, and its optimizer's state."""
-    some = _as_list(examples)
-    points, inputs = (part[: len(part) // 29] for part in (some.points, some.inputs))
+    """An untrained network, which returns the atlas's estimate, and its optimizer's state."""
+    flat = _as_list(examples)
+    points, inputs = (part[: len(part) // 29] for part in (flat.points, flat.inputs))
     scale = jnp.abs(points - _atlas_points(atlas, Features.from_stacked(inputs))).mean(0) + 1e-4
     sizes = [inputs.shape[1], *[_WIDTH] * _DEPTH, _SCALARS + scale.size]
     shapes = list(itertools.pairwise(sizes))
-    luck = 2 * uniform(key, 0, (_DEPTH, max(sizes), _WIDTH)) - 1
-    weights = [luck[i, :size] * (3 / size) ** 0.5 for i, size in enumerate(sizes[:_DEPTH])]
+    random = 2 * uniform(key, 0, (_DEPTH, max(sizes), _WIDTH)) - 1
+    weights = [random[i, :size] * (3 / size) ** 0.5 for i, size in enumerate(sizes[:_DEPTH])]
     network = Network(
         (*weights, jnp.zeros(shapes[-1], jnp.float32)),
         tuple(jnp.zeros(size, jnp.float32) for size in sizes[1:]),
@@ -107,7 +115,7 @@ def train(
     last: int | Integer[Array, ""],
     total: int | Integer[Array, ""],
 ) -> tuple[Network, Any]:
-    """Take the steps from `first` to `last` of `total`, with Adam."""
+    """Run the Adam steps from `first` to `last` of a schedule of `total` steps."""
     examples = _as_list(examples)
     network, count = state[0], len(examples.points)
     bone = jnp.where(measures_bone(bins), 1 / network.scale, 0)
@@ -116,15 +124,17 @@ def train(
         return Network(layers[0], layers[1], network.center, network.spread, network.scale)
 
     def loss(layers: Any, batch: Examples) -> Float[Array, ""]:
-        guess = predict(with_layers(layers), atlas, batch.inputs)
-        wrong = jnp.abs(guess.points - batch.points)
-        is_xray, usual = Features.from_stacked(batch.inputs).is_xray, network.scale.sum()
-        # The EMD hardly feels bone, which is thin, so bone has a term of its own.
-        path = (2 - 1.5 * is_xray) * wrong.sum(-1) / usual + 0.3 * product(wrong, bone)
-        path += 3 * jnp.abs(guess.padding - batch.padding)
-        error = jax.lax.stop_gradient(wrong.sum(-1)) / guess.error + jnp.log(guess.error)
-        foreign = jax.nn.softplus(jnp.where(batch.foreign, -guess.foreign, guess.foreign))
-        foreign *= jnp.where(batch.foreign, _RARE, 1)
+        prediction = predict(with_layers(layers), atlas, batch.inputs)
+        residual = jnp.abs(prediction.points - batch.points)
+        is_xray, typical = Features.from_stacked(batch.inputs).is_xray, network.scale.sum()
+        # Bone is thin and so adds little to the EMD. It therefore has a loss term of its own.
+        path = (2 - 1.5 * is_xray) * residual.sum(-1) / typical + 0.3 * product(residual, bone)
+        path += 3 * jnp.abs(prediction.padding - batch.padding)
+        # The predicted error is the mean of an exponential distribution, fitted by its likelihood.
+        emd = jax.lax.stop_gradient(residual.sum(-1))
+        error = emd / prediction.error + jnp.log(prediction.error)
+        foreign = jax.nn.softplus(jnp.where(batch.foreign, -prediction.foreign, prediction.foreign))
+        foreign *= jnp.where(batch.foreign, _MISS_WEIGHT, 1)
         return jnp.mean(batch.field * (~batch.foreign * (path + 0.05 * error) + foreign))
 
     def step(number: Integer[Array, ""], state: Any) -> Any:
@@ -133,8 +143,8 @@ def train(
         batch = jax.tree.map(
             lambda part: jax.lax.dynamic_slice_in_dim(part, start, _BATCH), examples
         )
-        slopes = jax.grad(loss)(state[0], batch)
-        changes, moments = _optimizer().update(slopes, state[1])
+        gradients = jax.grad(loss)(state[0], batch)
+        changes, moments = _optimizer().update(gradients, state[1])
         done = ((number + 0.5) / total).astype(jnp.float32)
         rate = _RATE * jnp.minimum(20 * done, 1 - done)
         return jax.tree.map(lambda old, change: old - rate * change, state[0], changes), moments

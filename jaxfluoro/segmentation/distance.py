@@ -1,7 +1,8 @@
-"""The earth mover's distance between paths.
+"""The earth mover's distance (EMD) between path histograms.
 
-In one dimension it is the L1 distance between cumulative histograms, each term weighted by the gap
-between two bin centers. `embed` gives the vectors whose L1 distance that is.
+The EMD is the least work, mass times distance, that turns one histogram into another. In one
+dimension it equals the L1 distance between the cumulative histograms, with each term weighted by
+the gap between two bin centers. `embed` computes these weighted cumulative histograms.
 """
 
 from typing import Literal
@@ -17,9 +18,9 @@ from ..projection.paths import PathBins, from_tails
 
 type Metric = Literal["l1", "l2"]
 
-# Up to this many coordinates are summed in one unrolled pass, four times as fast on a CPU.
+# Vectors of up to this many coordinates are summed unrolled, which is four times as fast on a CPU.
 _UNROLL = 64
-# The distances that `emd_matrix` works on at once.
+# The number of distances that `emd_matrix` computes at once.
 _BLOCK = 2**18
 
 
@@ -40,7 +41,11 @@ def emd_matrix(a: Numbers, b: Numbers, bins: PathBins) -> Float[Array, "n m"]:
 
 
 def embed(paths: Float[Array, "*n bins"], bins: PathBins) -> Float[Array, "*n inner"]:
-    """Vectors whose L1 distance is the EMD: the share above each inner edge, times its gap."""
+    """Turn paths into vectors whose L1 distance is their earth mover's distance.
+
+    There is one coordinate for each inner edge of the bins. It is the fraction of the path above
+    that edge, times the gap in HU between the centers of the two bins that meet there.
+    """
     count = paths.shape[-1]
     tails = product(paths, np.tri(count, dtype=np.float32))
     return (
@@ -49,7 +54,7 @@ def embed(paths: Float[Array, "*n bins"], bins: PathBins) -> Float[Array, "*n in
 
 
 def unembed(points: Float[Array, "*n inner"], bins: PathBins) -> Float[Array, "*n bins"]:
-    """The paths of embedded points. A point that is no path's gives a valid path near it."""
+    """The inverse of `embed`. A vector that no path has gives a valid path near it."""
     shares = jnp.clip(points / jnp.diff(bins.centers), 0, 1)
     return from_tails(jax.lax.cummin(shares, points.ndim - 1) * bins.length, bins)
 
@@ -57,7 +62,10 @@ def unembed(points: Float[Array, "*n inner"], bins: PathBins) -> Float[Array, "*
 def distances(
     points: Float[Array, "n d"], columns: Float[Array, "d m"], metric: Metric = "l1"
 ) -> Float[Array, "n m"]:
-    """From each row of `points` to each column of `columns`, which should be the longer list."""
+    """The distance from each row of `points` to each column of `columns`.
+
+    It is fastest if `columns` is the longer of the two lists.
+    """
     term = jnp.abs if metric == "l1" else jnp.square
     if len(columns) > _UNROLL:
         total = term(points[:, None] - columns.T).sum(-1)
@@ -79,7 +87,7 @@ def _checked(name: str, paths: Numbers, bins: PathBins) -> Float[Array, "*n bins
     paths, count = checked(name, paths), bins.edges.size - 1
     if paths.shape[-1:] != (count,):
         raise ValueError(
-            f"{name} must have shape (..., {count}), as the bins do, not {paths.shape}"
+            f"{name} must have shape (..., {count}), with one entry for each bin, not {paths.shape}"
         )
     return paths
 

@@ -1,4 +1,7 @@
-"""Where a CT cuts the patient off. An X-ray also shows the anatomy past there."""
+"""The ends of a CT: the planes at which the scan cuts off the patient.
+
+An X-ray also shows the anatomy beyond them, so there it cannot be expected to match a DRR.
+"""
 
 from typing import NamedTuple
 
@@ -12,21 +15,21 @@ from ..geometry.linalg import apply, dot, invert_affine, length, transform, unit
 from ..geometry.pose import Pose
 from ..geometry.volume import WATER, Volume
 
-# As shares of the largest slice's area of tissue: a slice with less than the first is empty, and
-# the body is cut off if the slice next to the last that is not empty has more than the second.
+# Both are fractions of the largest area of tissue in any slice. A slice with less than the first is
+# empty. The body counts as cut off if the second-to-last nonempty slice has more than the second.
 _EMPTY, _CUT = 0.03, 0.2
-# A cut leaves an edge in the image only if the sine of its angle to the rays is under this.
+# A cut makes an edge in the image only if the sine of its angle to the rays is less than this.
 _GRAZING = 0.5
 
 
 class Ends(NamedTuple):
-    """The six planes of voxels that bound a CT's tissue.
+    """The six voxel planes that bound a CT's tissue, in the CT's own world frame (before any pose).
 
     Attributes:
-        planes: Each takes (x, y, z, 1) to the mm beyond it.
-        is_cut: Whether the body is cut off there.
-        radii: In mm, of a disk with the area of that cut.
-        center: Of the tissue.
+        planes: The dot product of a row with (x, y, z, 1) is the distance in mm beyond that plane.
+        is_cut: Whether the body is cut off at each plane.
+        radii: The radius in mm of a disk with the area of each cut.
+        center: The centroid of the tissue.
     """
 
     planes: Float[Array, "6 4"]
@@ -36,9 +39,9 @@ class Ends(NamedTuple):
 
 
 def find_ends(volume: Volume) -> Ends:
-    """The ends of the tissue, and not of the grid, which may have been filled up with air.
+    """Find the ends of the tissue in a volume of attenuation values.
 
-    The volume must hold attenuation.
+    They need not be the ends of the voxel grid, which may have been padded with air.
     """
 
     def count(plane: Array) -> tuple[Array, Array]:
@@ -70,7 +73,7 @@ def find_ends(volume: Volume) -> Ends:
 
 
 def share_past(ends: Ends, camera: Camera, pose: Pose) -> Float[Array, "rows columns"]:
-    """About what share of each ray's way through the patient lies past the CT's ends."""
+    """Estimate the fraction of each ray's course through the patient that is beyond the CT."""
     pixels = np.indices(camera.shape, np.float32)[::-1].transpose(1, 2, 0)
     origins, directions = camera.rays(pixels)
     volume_from_world = invert_affine(pose.matrix)

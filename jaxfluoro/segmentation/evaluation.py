@@ -11,19 +11,24 @@ from .clusters import center_distances
 from .distance import embed
 from .result import Segmentation
 
-_CONFIDENCES = 10
+# The number of probability bins for the calibration error.
+_CONFIDENCE_BINS = 10
 
 
 class Scores(NamedTuple):
-    """Means over the field. An unknown pixel is wrong for `top1` and `top2`, and in no other mean.
+    """The accuracy of a segmentation, as means over the pixels in its `field`.
+
+    A pixel that is not `known` counts as wrong in `top1` and `top2`, and is left out of the other
+    means. EMD is the earth mover's distance.
 
     Attributes:
-        top1: How often the likeliest clustroid is the nearest to the true path.
-        top2: How often that is among the two likeliest.
-        top1_emd: From the likeliest clustroid to the true path, in HU.
-        best_emd: From the nearest clustroid to the true path, in HU.
-        calibration: The gap between the top probability and `top1`, over ten bins of the former.
-        k: The clustroids that a pixel has to choose from.
+        top1: How often the most probable clustroid is the one nearest to the true path.
+        top2: How often the nearest clustroid is among the two most probable.
+        top1_emd: The EMD in HU from the most probable clustroid to the true path.
+        best_emd: The EMD in HU from the nearest clustroid to the true path.
+        calibration: The expected calibration error: the mean gap between the highest probability
+            and how often that clustroid is right, over ten bins of probability.
+        k: The number of clustroids that a pixel has to choose from.
     """
 
     top1: Float[Array, "*batch"]
@@ -45,9 +50,12 @@ def evaluate(fuzzy: Segmentation, paths: Float[Array, "rows columns bins"]) -> S
     )
     confidence, ranked = jax.lax.top_k(fuzzy.probabilities.reshape(apart.shape), 2)
     hits = (ranked == apart.argmin(1)[:, None]) & known[:, None]
-    shelf = jnp.minimum(confidence[:, 0] * _CONFIDENCES, _CONFIDENCES - 1).astype(jnp.int32)
+    confidence_bin = jnp.minimum(confidence[:, 0] * _CONFIDENCE_BINS, _CONFIDENCE_BINS - 1).astype(
+        jnp.int32
+    )
     gaps = product(
-        confidence[:, 0] - hits[:, 0], jax.nn.one_hot(shelf, _CONFIDENCES, dtype=jnp.float32)
+        confidence[:, 0] - hits[:, 0],
+        jax.nn.one_hot(confidence_bin, _CONFIDENCE_BINS, dtype=jnp.float32),
     )
 
     def mean(values: Array) -> Float[Array, ""]:

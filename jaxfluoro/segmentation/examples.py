@@ -15,19 +15,27 @@ from .clusters import center_distances
 from .context import Examples, Network, predict
 from .distance import embed
 from .draws import uniform
-from .exposure import NUMBERS, simulate_xray
-from .features import Features, Picture, features_at, place
+from .exposure import PARAMETERS, simulate_xray
+from .features import Features, Picture, align_and_restore, features_at
 from .neighbors import OFFSETS, neighbor_costs
 from .posterior import fit_temperature, log_prior
 from .restoration import map_histogram
 from .signatures import nearest_learned
 
-# The pixels that are kept of each image.
+# The number of pixels that are sampled from each image.
 _PIXELS = 4096
 
 
 class Views(NamedTuple):
-    """Rendered views: pixel values, mm of padding, embedded paths, and the share past the ends."""
+    """Rendered training views.
+
+    Attributes:
+        drr: The pixel values.
+        padding: The mm of padding in each pixel's path.
+        points: The embedded paths.
+        past: The fraction of each ray's course through the patient that is beyond the ends of the
+            CT.
+    """
 
     drr: Float[Array, "*n r c"]
     padding: Float[Array, "*n r c"]
@@ -36,11 +44,20 @@ class Views(NamedTuple):
 
 
 def make_example(
-    plan: Any, every: Views, atlas: Atlas, bins: PathBins, pixel_bins: PixelBins, key: PRNGKeyArray
+    plan: Any,
+    rendered: Views,
+    atlas: Atlas,
+    bins: PathBins,
+    pixel_bins: PixelBins,
+    key: PRNGKeyArray,
 ) -> tuple[Examples, Array, Array]:
-    """`_example` for a plan: which view, whether as an X-ray, and a serial number."""
+    """Simulate one training image, as `_example` describes.
+
+    `plan` holds the index of the view, whether to make an X-ray of it, and a serial number that
+    selects the random numbers.
+    """
     index, is_xray, number = plan
-    view = Views(*(part[index] for part in every))
+    view = Views(*(part[index] for part in rendered))
     own = jnp.where(index < len(atlas.maps), index, -1)
     return _example(atlas, bins, pixel_bins, view, own, is_xray, key, number)
 
@@ -55,11 +72,15 @@ def _example(
     key: PRNGKeyArray,
     number: Array,
 ) -> tuple[Examples, Array, Array]:
-    """Pixels of a view or of its simulated X-ray; the image's levels; and which pixels they are."""
+    """Sample pixels from a view's DRR, or from a simulated X-ray of it.
+
+    `own` is the view's index in the atlas, or -1. The results are the examples, the gray levels of
+    the whole image (-1 outside the field), and the flat indices of the sampled pixels.
+    """
     count = len(atlas.maps)
-    ends = np.cumsum([1, 1, count, NUMBERS, view.drr.size]).tolist()
+    ends = np.cumsum([1, 1, count, PARAMETERS, view.drr.size]).tolist()
     drawn = jnp.split(uniform(key, number, (ends[-1],)), ends[:-1])
-    (remoteness,), (offset,), luck, exposure, noise = drawn
+    (sparsity,), (offset,), chances, exposure, noise = drawn
 
     def xray() -> tuple[Array, ...]:
         image, field, foreign = simulate_xray(
@@ -72,12 +93,16 @@ def _example(
         return pixel_bins.fraction(view.drr), view.drr, field, ~field
 
     image, unmapped, field, foreign = jax.lax.cond(is_xray, xray, drr)
-    # A training view may not use itself. Often it is denied most others too, as if it lay far out.
-    share = jnp.where(own < 0, 1, 1.5 * remoteness**2)
+    # A training view is never aligned with itself. Often most other views are withheld too, so that
+    # the network also learns about images that are far from all training views.
+    kept_fraction = jnp.where(own < 0, 1, 1.5 * sparsity**2)
     views = jnp.arange(count)
-    allowed = (views != own) & ((luck < share) | (views == (own + 1) % count))
+    allowed = (views != own) & ((chances < kept_fraction) | (views == (own + 1) % count))
     mask = field.astype(jnp.float32)
-    picture, located = place(atlas, Picture(image, unmapped, mask, mask), allowed, is_xray)
+    picture, located = align_and_restore(
+        atlas, Picture(image, unmapped, mask, mask), allowed, is_xray
+    )
+    # A large prime stride scatters the sampled pixels over the image.
     spaced = (np.arange(min(_PIXELS, image.size)) * 104729 % image.size).astype(np.int32)
     pixels = (spaced + (offset * image.size).astype(jnp.int32)) % image.size
     truth = (view.points, view.padding / bins.length, field, foreign)
@@ -118,24 +143,32 @@ def calibrate(
     clustered: dict[str, Array],
     held_out: Any,
 ) -> tuple[Float[Array, "2 2"], Float[Array, "2"]]:
-    """The temperatures and the usual match, from held-out DRRs and then as many X-rays."""
+    """Fit `Signatures.temperatures` and `Signatures.usual_match` on the held-out views.
+
+    The first half of `held_out` is DRRs, and the second half is simulated X-rays.
+    """
     centers = embed(clustered["clustroids"], bins)
     weights, table = clustered["weights"], clustered["costs"]
     learned = nearest_learned(weights)
 
     def score(one: Any) -> Any:
-        examples, marked, pixels = one
-        levels = learned[jnp.maximum(marked, 0)]
-        around = neighbor_costs(table, levels, marked >= 0, jnp.asarray(OFFSETS))
-        levels, guess = levels.ravel()[pixels], predict(network, atlas, examples.inputs)
+        examples, masked_levels, pixels = one
+        levels = learned[jnp.maximum(masked_levels, 0)]
+        from_neighbors = neighbor_costs(table, levels, masked_levels >= 0, jnp.asarray(OFFSETS))
+        levels, prediction = levels.ravel()[pixels], predict(network, atlas, examples.inputs)
         own, true = jax.lax.map(
             lambda points: center_distances(points, levels, centers),
-            jnp.stack([guess.points, examples.points]),
+            jnp.stack([prediction.points, examples.points]),
         )
         prior = weights[levels]
         return (
             jnp.stack([log_prior(prior, flat) for flat in (False, True)]),
-            jnp.stack([around.reshape(marked.size, -1)[pixels], own / guess.error[:, None]]),
+            jnp.stack(
+                [
+                    from_neighbors.reshape(masked_levels.size, -1)[pixels],
+                    own / prediction.error[:, None],
+                ]
+            ),
             jnp.where(prior > 0, true, jnp.inf).argmin(1).astype(jnp.int32),
             examples.field & ~examples.foreign,
             Features.from_stacked(examples.inputs).match[0],

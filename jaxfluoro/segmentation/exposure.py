@@ -1,6 +1,7 @@
-"""Simulated X-rays to train on: what the CT lacks, the exposure, and a device's image processing.
+"""Simulated X-rays for training, with objects that the CT lacks, noise and image processing.
 
-Lengths are fractions of half the image's longer side, and depths are line integrals.
+Lengths are fractions of half the image's longer side. The depth of an object is the line integral
+that it adds.
 """
 
 from typing import Any
@@ -14,14 +15,15 @@ from ..geometry.images import blur
 from ..projection.detector import Detector
 from .alignment import smooth
 
-# The least and the most of each random number. Where the least is below what makes sense, the
-# effect is left out of that share of the images.
+# The range (minimum, maximum) of each random parameter. Some ranges extend past the values that
+# make sense, such as below 0. A draw from that part leaves the effect out of the image.
 _RANGES = {
-    # kV, log10 of the photons, scatter, its width, blur.
+    # The voltage in kV, log10 of the photon count, the scatter ratio, the scatter's width, and the
+    # blur.
     "tube": [(60, 120), (4.3, 6), (-0.4, 1.5), (0.08, 0.3), (0.1, 0.7)],
-    # The share of the range that saturates, and the radius of a round field.
+    # The fraction of the gray scale that saturates, and the radius of a circular field.
     "display": [(-0.3, 0.4), (0.8, 1.9)],
-    # Gas, then soft tissue: row, column, two radii, depth.
+    # Five pockets of gas, then three masses of soft tissue: row, column, two radii, depth.
     "blobs": [[(-1, 1), (-1, 1), (0.04, 0.2), (0.04, 0.2), (-0.7, 0)]] * 5
     + [[(-1.2, 1.2), (-1.2, 1.2), (0.4, 1.5), (0.4, 1.5), (-0.3, 0.6)]] * 3,
     # The edges of a table or a headrest: angle, distance from the middle, width, depth.
@@ -29,9 +31,9 @@ _RANGES = {
     # A rod, then wires: the tip's row and column, angle, bend, log10 of the radius, depth.
     "tools": [[(-0.8, 0.8), (-0.8, 0.8), (0, 6.283), (0, 0), (-1.8, -1.1), (0.5, 5)]]
     + [[(-0.8, 0.8), (-0.8, 0.8), (0, 6.283), (-0.4, 0.4), (-2.5, -1.9), (0.4, 2)]] * 2,
-    # Whether to process at all; log2 of the gray scale's exponent; the contrast that denoising
-    # flattens; log2 of the sigma in pixels and the gain of edge enhancement; the same of range
-    # compression.
+    # Processing is applied if the first is positive. The others are log2 of the gamma; the contrast
+    # that denoising removes; log2 of the sigma in pixels, and the gain, of edge enhancement; and
+    # the same two for dynamic range compression.
     "processing": [
         (-0.6, 1),
         (-0.7, 0.7),
@@ -42,49 +44,50 @@ _RANGES = {
         (-0.3, 0.7),
     ],
 }
-#: The random numbers that one X-ray takes, apart from its noise.
-NUMBERS = sum(np.size(part) // 2 for part in _RANGES.values())
+#: The number of random parameters of one X-ray, not counting its noise.
+PARAMETERS = sum(np.size(part) // 2 for part in _RANGES.values())
 _GASES = 5
-# An instrument that adds less than this to a pixel's line integral does not spoil it.
-_FAINT = 0.15
+# A pixel counts as foreign only if an instrument adds more than this to its line integral.
+_MIN_DEPTH = 0.15
 
 
 def simulate_xray(
     drr: Float[Array, "r c"],
     past: Float[Array, "r c"],
-    luck: Float[Array, " numbers"],
+    uniforms: Float[Array, " numbers"],
     noise: Float[Array, "r c"],
 ) -> tuple[Float[Array, "r c"], Bool[Array, "r c"], Bool[Array, "r c"]]:
-    """A random X-ray of a DRR, dense bright; its field; and the pixels under instruments.
+    """Simulate a random X-ray from a DRR.
 
-    `past` is the share of each ray that lies past the CT's ends. `luck` holds `NUMBERS` random
-    numbers from 0 to 1, and `noise` one for each pixel.
+    It returns the image (dense is bright), the mask of its field, and the pixels under instruments.
+    `past` is the fraction of each ray that is beyond the ends of the CT. `uniforms` holds
+    `PARAMETERS` random numbers from 0 to 1, and `noise` holds one for each pixel.
     """
-    drawn, pixel = _draw(luck), 2 / max(drr.shape)
+    drawn, pixel = _draw(uniforms), 2 / max(drr.shape)
     (kvp, photons, scatter, *tube), (saturated, radius) = drawn["tube"], drawn["display"]
     y, x = ((np.arange(size, dtype=np.float32) - (size - 1) / 2) * pixel for size in drr.shape)
     y = y[:, None]
-    body = jnp.maximum(_continued(drr, past) + _blobs(y, x, *drawn["blobs"]), 0)
+    body = jnp.maximum(_extended(drr, past) + _blobs(y, x, *drawn["blobs"]), 0)
     metal = _tools(y, x, pixel, *drawn["tools"])
     whole = body + _supports(y, x, *drawn["supports"]) + metal
 
     signal = Detector(kvp, 1.0, jnp.maximum(scatter, 0), *tube)(whole, key=None)
-    # At these counts photon noise is as good as Gaussian, which is far quicker to draw.
+    # At these counts, Poisson noise is nearly Gaussian, and Gaussian noise is much faster to draw.
     signal += jnp.sqrt(signal / 10**photons) * 2**0.5 * jax.lax.erf_inv(1.9999 * (noise - 0.5))
     image = -jnp.log(jnp.maximum(signal, 10**-photons))
     image -= image.min()
     image = jnp.maximum(image / (2 * image.mean() + 1e-6) - jnp.maximum(saturated, 0), 0)
     is_processed, *settings = drawn["processing"]
     image = jnp.where(is_processed > 0, _processed(image, *settings), image)
-    return image, radius**2 > y**2 + x**2, metal > _FAINT
+    return image, radius**2 > y**2 + x**2, metal > _MIN_DEPTH
 
 
-def _draw(luck: Float[Array, " numbers"]) -> dict[str, Array]:
-    """The numbers of `_RANGES`. Those of several objects are [numbers, objects, 1, 1]."""
+def _draw(uniforms: Float[Array, " numbers"]) -> dict[str, Array]:
+    """Scale random numbers to `_RANGES`. A list of objects gives [parameters, objects, 1, 1]."""
     ranges = [np.array(part, np.float32) for part in _RANGES.values()]
     low, high = np.concatenate([part.reshape(-1, 2) for part in ranges]).T
     drawn = jnp.split(
-        low + (high - low) * luck, np.cumsum([part.size // 2 for part in ranges[:-1]])
+        low + (high - low) * uniforms, np.cumsum([part.size // 2 for part in ranges[:-1]])
     )
     return {
         name: values if part.ndim == 2 else values.reshape(part.shape[:2]).T[..., None, None]
@@ -92,8 +95,11 @@ def _draw(luck: Float[Array, " numbers"]) -> dict[str, Array]:
     }
 
 
-def _continued(drr: Float[Array, "r c"], past: Float[Array, "r c"]) -> Float[Array, "r c"]:
-    """The DRR with anatomy past the CT's ends: as dense as that nearby, with borrowed detail."""
+def _extended(drr: Float[Array, "r c"], past: Float[Array, "r c"]) -> Float[Array, "r c"]:
+    """The DRR with made-up anatomy beyond the ends of the CT.
+
+    That anatomy is as dense as the real one nearby, and its detail is copied from elsewhere.
+    """
     whole = (past < 0.05).astype(jnp.float32)
     elsewhere = jnp.roll(drr, (len(drr) // 2, drr.shape[1] // 7), (0, 1))
     detail = elsewhere - blur(elsewhere, 4.0)
@@ -110,7 +116,7 @@ def _blobs(
 
 
 def _supports(y: Any, x: Any, angle: Array, distance: Array, width: Array, depth: Array) -> Any:
-    """Shells seen edge on: densest at their outer rim, and fading towards the patient."""
+    """Tables and headrests, as shells seen edge on: densest at the rim, and fading inward."""
     inward = (distance - jnp.cos(angle) * y - jnp.sin(angle) * x) / width
     return sum(jnp.where(inward > 0, jnp.maximum(depth, 0) * jax.lax.rsqrt(1 + 8 * inward), 0))
 
@@ -125,7 +131,7 @@ def _tools(y: Any, x: Any, pixel: float, *tools: Array) -> Any:
 
 
 def _processed(image: Float[Array, "r c"], *settings: Array) -> Float[Array, "r c"]:
-    """Through a gray scale, edge-preserving denoising, unsharp masking and range compression."""
+    """Apply gamma, edge-preserving denoising, unsharp masking and dynamic range compression."""
     exponent, flattened, fine, enhancement, wide, compression = settings
     image = (image + 0.05) ** 2**exponent
     sigmas = jnp.stack([jnp.float32(1), 2**fine, 2**wide])

@@ -1,6 +1,7 @@
-"""Clustering one group of points: Lloyd's iteration, its starts, and the paper's two criteria.
+"""Clustering one group of points: Lloyd's algorithm, and the paper's two criteria for k.
 
-Every array has room for the most clusters. `k` is traced, and says how many slots are in use.
+Array shapes must be static, so every array has one slot for each possible cluster. The number of
+clusters k is traced, and says how many slots are in use.
 """
 
 from typing import Any, NamedTuple
@@ -12,27 +13,34 @@ from jaxtyping import Array, Bool, Float, Int32, Integer
 from ..geometry.linalg import product
 from .distance import Metric, distances
 
-#: Two clusters stay apart only if their isolation is above this.
+#: Two clusters are merged unless their `isolation` is above this.
 ISOLATED = 0.75
-#: The neighbors of each point that isolation looks at.
+#: The number of nearest neighbors of each point that `isolation` counts.
 NEIGHBORS = 10
 
 # The bisection steps of a median: when it only has to rank clusterings, on the way to the exact
 # result, and in the last iteration.
 _ROUGH, _CLOSE, _FINE = 7, 9, 14
-# The points whose neighbors are counted for isolation.
+# The number of points that `isolation` is averaged over.
 _QUERIES = 128
 
 
 class Group(NamedTuple):
-    """Points in random order. Those that are not `valid` come last, and repeat valid ones."""
+    """The points of one group, in random order. Those that are not `valid` are only padding."""
 
     points: Float[Array, "*batch n d"]
     valid: Bool[Array, "*batch n"]
 
 
 class Fit(NamedTuple):
-    """Centers, each point's nearest and its distance to that, and the size of each cluster."""
+    """A clustering of one group.
+
+    Attributes:
+        centers: The center of each cluster.
+        labels: The slot of each point's nearest center.
+        gaps: The distance from each point to that center.
+        sizes: The number of points in each cluster.
+    """
 
     centers: Float[Array, "*batch slots d"]
     labels: Int32[Array, "*batch n"]
@@ -46,10 +54,11 @@ def medians(
     halvings: int | Integer[Array, ""],
     exact: Bool[Array, ""] | None = None,
 ) -> Float[Array, "slots d"]:
-    """The median of each coordinate over each cluster's members, which are rows of zeros and ones.
+    """The median of each coordinate in each cluster. A row of `members` marks a cluster with ones.
 
-    It halves each coordinate's range by counting, which needs no sort. With `exact` it then moves
-    to the middle value, or to the mean of the middle two.
+    Sorting is slow, so the median is found by bisection: each of the `halvings` counts the members
+    below the middle of an interval. If `exact`, the result then moves to the middle member's value,
+    or to the mean of the middle two.
     """
     labels, half = members.argmax(0), members.sum(1, keepdims=True) / 2
 
@@ -84,7 +93,11 @@ def lloyd(
     iterations: int,
     exact: bool = False,
 ) -> Fit:
-    """Assign points and move centers in turn, until nothing changes or `iterations` are done."""
+    """Lloyd's algorithm: alternately assign points to centers and move the centers.
+
+    It stops when no label changes, or after `iterations`. With `exact`, the last iteration takes
+    exact medians.
+    """
     points, valid = group
     columns, slots = points.T, jnp.arange(len(centers), dtype=jnp.int32)
 
@@ -100,7 +113,7 @@ def lloyd(
         else:
             total = product(members, points)
             moved = total / jnp.maximum(fit.sizes, 1)[:, None]
-        # An empty cluster starts again at the point that is served worst.
+        # An empty cluster restarts at the point that is farthest from its center.
         return jnp.where(fit.sizes[:, None] > 0, moved, points[fit.gaps.argmax()])
 
     def step(state: tuple[Array, Fit]) -> tuple[Array, Fit]:
@@ -128,14 +141,18 @@ def lloyd(
 
 
 def validity(fit: Fit, k: Integer[Array, ""], metric: Metric) -> Float[Array, ""]:
-    """Eq. 4: the mean squared distance to the own center, over the least between two centers."""
+    """The validity measure (Eq. 4), which is low for compact, well separated clusters.
+
+    It is the mean squared distance from a point to its center, divided by the smallest squared
+    distance between two centers.
+    """
     slots = jnp.arange(len(fit.centers))
     apart = jnp.linalg.norm(
         fit.centers[:, None] - fit.centers, ord=1 if metric == "l1" else 2, axis=-1
     )
-    least = jnp.where((slots[:, None] < slots) & (slots < k), apart, jnp.inf).min()
-    whole = ((fit.sizes > 0).sum() == k) & (least > 0)
-    return jnp.where(whole, jnp.sum((fit.gaps / least) ** 2) / fit.sizes.sum(), jnp.inf)
+    separation = jnp.where((slots[:, None] < slots) & (slots < k), apart, jnp.inf).min()
+    is_complete = ((fit.sizes > 0).sum() == k) & (separation > 0)
+    return jnp.where(is_complete, jnp.sum((fit.gaps / separation) ** 2) / fit.sizes.sum(), jnp.inf)
 
 
 def isolation(group: Group, labels: Int32[Array, " n"], metric: Metric) -> Float[Array, ""]:

@@ -1,10 +1,12 @@
-"""The `neighbors` method: Eq. 7, tabulated.
+"""The `neighbors` method: the paper's Eq. 7, precomputed as a table.
 
-A DRR at a coarser resolution is every n-th ray of a finer one, so its paths have the same
-signatures. A pixel's neighbor at that resolution is the pixel n away.
+Eq. 7 favors a cluster if the paths that typically surround its members could give the gray levels
+that surround the pixel. It looks at several resolutions. A coarser DRR is every n-th ray of a finer
+one, so it has the same signatures, and a pixel's neighbor in it is the pixel n away.
 
-A term of Eq. 7 is a distance d, not a probability. It is read as exponential, with the mean s that
-it has in the cluster's own members, so its cost is d / s + log s.
+A term of Eq. 7 is a distance d, not a probability. It is modeled as exponentially distributed, with
+the mean s that it has among the cluster's own members. Its cost (negative log-likelihood) is then d
+/ s + log s.
 """
 
 from typing import Any
@@ -20,20 +22,24 @@ from .clusters import draw_members
 from .distance import distances, embed
 from .lloyd import medians
 
-#: The pixels from one ray to the next at each resolution.
+#: The distance in pixels to the neighbors at each resolution.
 RESOLUTIONS = (4, 16, 48)
-#: The (rows, columns) to each neighbor: up, down, left and right, at each resolution.
+#: The (row, column) offset of each neighbor: up, down, left and right, at each resolution.
 OFFSETS = np.array(
-    [(far * r, far * c) for far in RESOLUTIONS for r, c in ((-1, 0), (1, 0), (0, -1), (0, 1))],
+    [
+        (distance * r, distance * c)
+        for distance in RESOLUTIONS
+        for r, c in ((-1, 0), (1, 0), (0, -1), (0, 1))
+    ],
     np.int32,
 )
 
-# The members of a cluster that its median neighbors and its spread are measured on.
+# The number of a cluster's members that its median neighbors and its spread are estimated from.
 _MEMBERS = 64
 _HALVINGS = 9
-# Added to each mean, in HU, since a cluster of a few paths can fit itself exactly.
+# This many HU are added to each mean s, which could be 0 for a cluster of a few paths.
 _FLOOR = 1.0
-# The EMD to a level that has no signature.
+# The EMD that is assigned to a gray level with no signature.
 _FAR = float(np.finfo(np.float16).max)
 
 
@@ -44,11 +50,12 @@ def describe_clusters(
     used: Bool[Array, "levels slots"],
     key: PRNGKeyArray,
 ) -> tuple[Array, Array, Array]:
-    """For each cluster: its median neighbors, the means s of Eq. 7's terms, and its spread.
+    """For each cluster: its median neighbors, the means s of the terms of Eq. 7, and its spread.
 
-    `clusters` numbers each path's cluster through all levels. The results are embedded paths
-    [levels, slots, neighbors, inner]; HU [levels, slots, neighbors]; and the mean EMD from the
-    members to each clustroid of their own level [levels, slots, slots].
+    `clusters` holds the cluster of each path, as gray level * slots + slot. The median neighbors
+    are embedded paths [levels, slots, neighbors, inner]. The means are in HU [levels, slots,
+    neighbors]. The spread is the mean EMD from the cluster's members to each clustroid of their
+    gray level [levels, slots, slots].
     """
     (levels, slots, inner), (rows, columns) = centers.shape, points.shape[1:3]
     flat = points.reshape(-1, inner)
@@ -61,12 +68,12 @@ def describe_clusters(
         around = points[view, row, column].astype(jnp.float32).reshape(_MEMBERS, -1)
         members = valid.astype(jnp.float32)[None]
         middle = medians(around, members, _HALVINGS).reshape(-1, inner)
-        theirs = clusters.reshape(points.shape[:3])[view, row, column] // slots
-        apart = jnp.abs(centers[theirs] - middle[:, None]).sum(-1)
-        least = jnp.where(used[theirs], apart, _FAR).min(-1)
-        usual = product(members, least)[0] / members.sum() + _FLOOR
+        neighbor_levels = clusters.reshape(points.shape[:3])[view, row, column] // slots
+        apart = jnp.abs(centers[neighbor_levels] - middle[:, None]).sum(-1)
+        least = jnp.where(used[neighbor_levels], apart, _FAR).min(-1)
+        scale = product(members, least)[0] / members.sum() + _FLOOR
         spread = product(members, jnp.abs(flat[index][:, None] - own).sum(-1)) / members.sum()
-        return middle.astype(jnp.float16), usual, spread[0]
+        return middle.astype(jnp.float16), scale, spread[0]
 
     def skip(*arguments: Any) -> Any:
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(describe, *arguments))
@@ -82,12 +89,12 @@ def describe_clusters(
     )
 
 
-def _least_distances(
+def _nearest_distances(
     neighbors: Float[Array, "levels slots neighbors inner"],
     centers: Float[Array, "levels slots inner"],
     used: Bool[Array, "levels slots"],
 ) -> Float[Array, "levels slots neighbors levels"]:
-    """The EMD from each cluster's median neighbors to the nearest clustroid of each level."""
+    """The EMD from each cluster's median neighbors to the nearest clustroid of each gray level."""
     levels, slots, count, inner = neighbors.shape
     others = centers.transpose(2, 1, 0).reshape(inner, -1)
 
@@ -110,8 +117,8 @@ def cost_table(
     clustroids: Float[Array, "levels slots bins"],
     bins: PathBins,
 ) -> Float[Array, "neighbors levels levels slots"]:
-    """The terms of Eq. 7, by neighbor, level, the neighbor's level and slot."""
-    least = _least_distances(neighbors, embed(clustroids, bins), clustroids.any(-1))
+    """The costs of Eq. 7, indexed by neighbor, gray level, the neighbor's gray level, and slot."""
+    least = _nearest_distances(neighbors, embed(clustroids, bins), clustroids.any(-1))
     scales = jnp.maximum(scales, _FLOOR)[..., None]
     return (least / scales + jnp.log(scales)).astype(jnp.float16).transpose(2, 0, 3, 1)
 
@@ -122,9 +129,9 @@ def scales_of_costs(
     clustroids: Float[Array, "levels slots bins"],
     bins: PathBins,
 ) -> Float[Array, "levels slots neighbors"]:
-    """The scales that `cost_table` was given: a cost rises by 1 / s for each HU of distance."""
+    """Recover the means s that `cost_table` was given, from the slope 1 / s of cost against EMD."""
     used = clustroids.any(-1)
-    least, learned = _least_distances(neighbors, embed(clustroids, bins), used), used.any(1)
+    least, learned = _nearest_distances(neighbors, embed(clustroids, bins), used), used.any(1)
     least = jnp.where(learned, least - least.mean(-1, where=learned, keepdims=True), 0)
     rise = jnp.sum(least * jnp.where(learned, costs.transpose(1, 3, 0, 2), 0), -1)
     return jnp.sum(least**2, -1) / jnp.maximum(rise, 1e-12)
@@ -136,18 +143,18 @@ def neighbor_costs(
     known: Bool[Array, "r c"],
     offsets: Int32[Array, "neighbors 2"],
 ) -> Float[Array, "r c slots"]:
-    """Eq. 7 for each pixel and cluster. A neighbor that is not `known` adds nothing."""
+    """The total cost of Eq. 7 for each pixel and cluster. Only `known` neighbors contribute."""
     rows, columns = (np.arange(size, dtype=np.int32) for size in levels.shape)
-    marked, (count, _, side, slots) = jnp.where(known, levels, -1), table.shape
-    theirs = jax.lax.map(
-        lambda offset: marked[jnp.clip(rows + offset[0], 0, rows[-1])][
+    masked_levels, (count, _, side, slots) = jnp.where(known, levels, -1), table.shape
+    neighbor_levels = jax.lax.map(
+        lambda offset: masked_levels[jnp.clip(rows + offset[0], 0, rows[-1])][
             :, jnp.clip(columns + offset[1], 0, columns[-1])
         ],
         offsets,
     )
 
     def row(index: Array) -> Float[Array, "c slots"]:
-        near = theirs[:, index]
+        near = neighbor_levels[:, index]
         entries = (np.arange(count, dtype=np.int32)[:, None] * side + levels[index]) * side + near
         terms = table.reshape(-1, slots).at[entries].get(mode="clip", wrap_negative_indices=False)
         return jnp.sum(jnp.where(near[..., None] >= 0, terms.astype(jnp.float32), 0), 0)

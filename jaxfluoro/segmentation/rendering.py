@@ -1,4 +1,4 @@
-"""The first stage of learning: the training views, with their paths."""
+"""The first stage of learning: rendering the training views and their paths."""
 
 import functools
 import math
@@ -21,10 +21,11 @@ from ..projection.render import render
 from .distance import embed
 from .ends import Ends, find_ends, share_past
 from .examples import Views
-from .views import ViewRange, evened, sample_views
+from .views import ViewRange, sample_views, training_range
 
-#: The most calls to a stage. With few in flight, JAX compiles the next stage while this one runs.
-#: That is also why the stages use `jax.jit`: `eqx.filter_jit` waits for its result.
+#: The maximum number of calls that a stage is split into. With few calls queued, Python runs ahead,
+#: and JAX compiles the next stage while this one runs. For the same reason the stages use
+#: `jax.jit`, since `eqx.filter_jit` waits for its result.
 CALLS = 12
 
 
@@ -39,24 +40,30 @@ def render_views(
     mesh: Mesh | None,
     report: Callable[[str, int, int, Any], None],
 ) -> Views:
-    """`total` random views about the camera. `report` is told of each call, and given its work."""
-    center, head, ends = _outline(volume, pose)
-    cameras = sample_views(camera, center, total, evened(view_range), key=key, head=head)
-    every = _blank(total, camera.shape, bins.edges.size - 2)
+    """Render `total` random views near the camera's.
+
+    `report` is called after each chunk of views, with an array that it can wait for.
+    """
+    center, head, ends = _measure_volume(volume, pose)
+    cameras = sample_views(camera, center, total, training_range(view_range), key=key, head=head)
+    rendered = _blank(total, camera.shape, bins.edges.size - 2)
     shared = replicate((volume, pose, bins, cameras, ends), mesh)
     devices = mesh.size if mesh else 1
     chunk = devices * math.ceil(total / (CALLS * devices))
     for first in range(0, total, chunk):
         index = np.minimum(np.arange(first, first + chunk, dtype=np.int32), total - 1)
-        every, tails = _fill(every, index, spread(_render_view, index, shared, mesh), bins)
+        rendered, tails = _fill(rendered, index, spread(_render_view, index, shared, mesh), bins)
         if first == 0 and not is_traced(tails):
             _check_tails(np.asarray(tails))
         report("rendering", int(index[-1]) + 1, total, tails)
-    return every
+    return rendered
 
 
 def _check_tails(tails: Float[np.ndarray, " inner"]) -> None:
-    """Refuse a view whose paths, by their mean share above each edge, are not those of a CT."""
+    """Raise a ValueError if a view cannot be that of a CT.
+
+    `tails` is the mean fraction of the view's paths that lies above each inner edge of the HU bins.
+    """
     if tails[0] <= 0:
         raise ValueError("the camera sees only air; check its isocenter, the pose and the unit")
     if tails[-1] > tails[0] / 2:
@@ -67,8 +74,10 @@ def _check_tails(tails: Float[np.ndarray, " inner"]) -> None:
 
 
 @jax.jit
-def _outline(volume: Prepared, pose: Pose) -> tuple[Float[Array, "3"], Float[Array, "3"], Ends]:
-    """The volume's middle and the way to the head in the camera's world, and the CT's ends."""
+def _measure_volume(
+    volume: Prepared, pose: Pose
+) -> tuple[Float[Array, "3"], Float[Array, "3"], Ends]:
+    """The volume's center and head direction in the camera's world, and its `Ends`."""
     return pose.apply(volume.corners.mean(0)), pose.rotation[:, 2], find_ends(volume.volume)
 
 
@@ -89,8 +98,8 @@ def _render_view(
 
 @functools.partial(jax.jit, donate_argnums=0)
 def _fill(
-    every: Views, index: Any, views: Views, bins: PathBins
+    rendered: Views, index: Any, views: Views, bins: PathBins
 ) -> tuple[Views, Float[Array, " inner"]]:
-    """`every` with these views filled in, and the first view's mean share above each edge."""
-    every = jax.tree.map(lambda whole, part: whole.at[index].set(part), every, views)
-    return every, every.points[0].mean((0, 1), jnp.float32) / jnp.diff(bins.centers)
+    """Write views into `rendered`. Also return the first view's `tails`, for `_check_tails`."""
+    rendered = jax.tree.map(lambda whole, part: whole.at[index].set(part), rendered, views)
+    return rendered, rendered.points[0].mean((0, 1), jnp.float32) / jnp.diff(bins.centers)

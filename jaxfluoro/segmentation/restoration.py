@@ -1,8 +1,9 @@
-"""From an X-ray as it was displayed back to the values of a DRR.
+"""Mapping an X-ray, as it was displayed, back to the values of a DRR.
 
-A scanner or a C-arm bends the gray scale, and amplifies or damps each band of spatial frequencies.
-The first is undone roughly by histogram matching, which is enough to locate the image in the atlas.
-Then the atlas says what the DRR should look like, and both are undone by a least-squares fit to it.
+A scanner or a C-arm distorts the gray scale, and amplifies or damps each band of spatial
+frequencies. Histogram matching roughly undoes the first effect, which is enough to align the atlas
+with the image. The atlas then predicts the DRR, and a least-squares fit to that prediction undoes
+both effects.
 """
 
 import jax
@@ -13,15 +14,15 @@ from jaxtyping import Array, Bool, Float
 from ..geometry.linalg import product
 from ..similarity.mapping import match_smoothly
 from .alignment import smooth
-from .atlas import AIR, MOSTLY_IN, Atlas, Located, Maps
+from .atlas import AIR, MAX_PAST, Atlas, Located, Maps
 from .bins import PixelBins
 
-# The bins of the two histograms: of an X-ray, and of the training views.
+# The number of bins in the histogram of an X-ray, and in that of the training views.
 _OBSERVED, _LEARNED = 2048, 256
-# The blurs in pixels that bound the bands of the fit.
+# The sigmas in pixels of the blurs that separate the frequency bands of the fit.
 _SIGMAS = np.array([1.0, 3.0, 9.0, 27.0], np.float32)
-# The rounds of reweighting, which keep instruments and gas out of the fit.
-_ROUNDS = 4
+# The iterations of reweighted least squares, which keep instruments and gas out of the fit.
+_ITERATIONS = 4
 
 
 def map_histogram(
@@ -30,9 +31,10 @@ def map_histogram(
     seen: Float[Array, "rows columns"],
     atlas: Atlas,
 ) -> Float[Array, "r c"]:
-    """An X-ray with the histogram of the training views, on their scale of 0 to 1.
+    """Match an X-ray's histogram to that of the training views, on their scale of 0 to 1.
 
-    Only the part of the views that the X-ray has `seen` counts, and none past the CT's ends.
+    The views' histogram counts only the part of them that the X-ray covers (`seen`), and leaves out
+    what is beyond the ends of the CT.
     """
     ends = jnp.where(mask, image, jnp.inf).min(), jnp.where(mask, image, -jnp.inf).max()
     levels = PixelBins(*ends, _OBSERVED)(image)
@@ -61,45 +63,46 @@ def restore(
     mask: Float[Array, "r c"],
     located: Located,
 ) -> Float[Array, "r c"]:
-    """The blend of an X-ray's powers and blurs that is nearest to the DRR of the atlas.
+    """The linear combination of an X-ray's powers and blurs that best fits the atlas's DRR.
 
-    It has 13 coefficients for the whole image, so it cannot paint in what the X-ray lacks.
-    `mapped` is the X-ray after `map_histogram`, and the result is on its scale of 0 to 1.
+    There are only 13 coefficients for the whole image, so the fit cannot add anatomy that the X-ray
+    does not show. `mapped` is the X-ray after `map_histogram`, and the result is on its scale of 0
+    to 1. `sharp` holds the mapped and the unmapped X-ray, both `standardized`.
     """
     curves = jnp.stack([(2 * mapped - 1) ** power for power in (0, 2, 3)])
     terms = jnp.concatenate([curves, sharp, bands_of(sharp, mask)])
-    # The fit is of the change, so that `mapped` stands where the atlas says nothing.
-    change = robust_fit(terms, located.maps.value - mapped, trust_in(located, mask))[0]
+    # Only the change is fitted, so the result stays at `mapped` if the atlas gives no information.
+    change = robust_fit(terms, located.maps.value - mapped, agreement_weights(located, mask))[0]
     return jnp.clip(mapped + change, 0, 1)
 
 
 def bands_of(images: Float[Array, "n r c"], mask: Float[Array, "r c"]) -> Float[Array, "m r c"]:
-    """Each image less each of four blurs of it."""
+    """Each image minus each of four blurred copies of it."""
     blurred = jax.lax.map(lambda sigma: smooth(images, mask, sigma), _SIGMAS)
     return jax.lax.collapse(images - blurred, 0, 2)
 
 
-def trust_in(located: Located, mask: Float[Array, "r c"]) -> Float[Array, "r c"]:
-    """From 0 to 1, how far an X-ray's pixels should agree with the atlas."""
-    trust = mask * located.cover * jnp.maximum(1 - located.maps.past / MOSTLY_IN, 0)
-    # Where the CT has only air, an X-ray may well show something.
-    return jnp.where(located.maps.value > AIR, trust, 0.05 * trust) + 1e-6
+def agreement_weights(located: Located, mask: Float[Array, "r c"]) -> Float[Array, "r c"]:
+    """A weight from 0 to 1 for how well each pixel of an X-ray should agree with the atlas."""
+    confidence = mask * located.cover * jnp.maximum(1 - located.maps.past / MAX_PAST, 0)
+    # Where the CT has only air, an X-ray may still show something, such as a headrest.
+    return jnp.where(located.maps.value > AIR, confidence, 0.05 * confidence) + 1e-6
 
 
 def robust_fit(
-    terms: Float[Array, "n r c"], wanted: Float[Array, "r c"], trust: Float[Array, "r c"]
+    terms: Float[Array, "n r c"], target: Float[Array, "r c"], confidence: Float[Array, "r c"]
 ) -> tuple[Float[Array, "r c"], Float[Array, "r c"]]:
-    """The sum of multiples of `terms` nearest to `wanted`, and the pixels' final Cauchy weights."""
+    """The linear combination of `terms` that best fits `target`, and the final Cauchy weights."""
     flat = terms.reshape(len(terms), -1)
 
     def refit(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         weighted = flat * state[1].ravel()
         normal = product(weighted, flat.T)
         normal += jnp.diag(1e-4 * jnp.diag(normal) + 1e-2)
-        factors = jax.scipy.linalg.solve(normal, product(weighted, wanted.ravel()), assume_a="pos")
-        fitted = product(factors, flat).reshape(wanted.shape)
-        wrong = jnp.abs(fitted - wanted)
-        usual = jnp.sum(trust * wrong) / trust.sum() + 1e-6
-        return fitted, trust / (1 + (wrong / (1.5 * usual)) ** 2)
+        factors = jax.scipy.linalg.solve(normal, product(weighted, target.ravel()), assume_a="pos")
+        fitted = product(factors, flat).reshape(target.shape)
+        errors = jnp.abs(fitted - target)
+        typical = jnp.sum(confidence * errors) / confidence.sum() + 1e-6
+        return fitted, confidence / (1 + (errors / (1.5 * typical)) ** 2)
 
-    return jax.lax.fori_loop(0, _ROUNDS, refit, (jnp.zeros_like(wanted), trust))
+    return jax.lax.fori_loop(0, _ITERATIONS, refit, (jnp.zeros_like(target), confidence))

@@ -1,4 +1,4 @@
-"""A fuzzy segmentation."""
+"""The result of a fuzzy segmentation."""
 
 from typing import Any, cast, final
 
@@ -13,33 +13,41 @@ from ..projection.paths import PathBins
 from .distance import unembed
 from .window import to_image
 
-#: An image that matches the training views less than this, relative to held-out ones, is far out.
-LEAST_MATCH = 0.7
-#: An image with less than this share of its field known is unlike those that were learned.
-LEAST_KNOWN = 0.5
+#: An image whose `match` is less than this is too far from the training views.
+MIN_MATCH = 0.7
+#: An image is unlike the training views if less than this fraction of its field is known.
+MIN_KNOWN = 0.5
 
 
 @final
 class Segmentation(eqx.Module):
-    """What `segment` returns. Every map is zero where a pixel is not `known`.
+    """The result of `segment`. Every map is zero where a pixel is not `known`.
+
+    A pixel's gray level selects a signature: a few typical paths, called clustroids, in a fixed
+    number of slots.
 
     Attributes:
-        probabilities: Over the clustroids of the pixel's signature; zero in unused slots.
-        uncertainty: The expected EMD in HU from the true path to a clustroid drawn by them.
-        air: The expected mm up to -500 HU inside the CT, so without the padding.
-        soft_tissue: The expected mm from there to 200 HU.
-        bone: The expected mm above that. The three are those of `path`, or with the `context`
-            method those of `unsnapped_path`.
-        field: Whether the pixel is in the X-ray's field and in that of the training views, and
-            does not show anatomy past the CT's ends.
-        known: Whether it is also like what was learned: not foreign, and no value out of range.
-        levels: Each pixel's bin of values, which names its signature.
-        match: The image's correlation with the nearest training view, over that of held-out views.
-        bins: The bins of the paths.
-        table: The clustroids of each level.
-        estimate: For `context`, the network's embedded paths at the size of the training views.
-        window: The place of the first pixel in those views, and the step between pixels.
-        foreign: Whether the pixel of an X-ray shows something that the CT lacks, such as an
+        probabilities: The probability of each clustroid of the pixel's signature; zero in unused
+            slots.
+        uncertainty: The expected earth mover's distance in HU from the true path to a clustroid
+            that is drawn with these probabilities.
+        air: The expected mm of the ray at up to -500 HU. It counts air inside the CT, not padding.
+        soft_tissue: The expected mm from -500 to 200 HU.
+        bone: The expected mm above 200 HU. The three thicknesses come from `path`, or with the
+            `context` method from `unsnapped_path`.
+        field: Whether the pixel is in the X-ray's field and in that of the training views, and does
+            not show anatomy beyond the ends of the CT.
+        known: Whether the pixel is in `field`, is not foreign, and has a value near those learned.
+        levels: The gray level of each pixel, which is the index of its signature.
+        match: The image's correlation with the most similar training view, divided by the usual
+            correlation of held-out views.
+        bins: The HU bins of the paths.
+        table: The clustroids of each gray level.
+        estimate: With the `context` method, the network's embedded paths on the grid of the
+            training views. With other methods it is None.
+        window: The (row, column) of the image's first pixel on that grid, and the step between its
+            pixels.
+        foreign: Whether the pixel of an X-ray shows something that is not in the CT, such as an
             instrument.
     """
 
@@ -64,7 +72,7 @@ class Segmentation(eqx.Module):
 
     @property
     def clustroids(self) -> Float[Array, "rows columns slots bins"]:
-        """The clustroids of each pixel's signature in mm, gathered now; zero in unused slots."""
+        """The clustroids of each pixel in mm, gathered on each access; zero in unused slots."""
         return self.table[self.levels]
 
     @property
@@ -74,37 +82,37 @@ class Segmentation(eqx.Module):
 
     @property
     def unsnapped_path(self) -> Float[Array, "rows columns bins"]:
-        """The `context` network's own path in mm, which need not be a clustroid."""
+        """The path in mm that the `context` network predicts, not snapped to any clustroid."""
         if self.estimate is None:
-            raise ValueError("only the context method has an unsnapped path")
+            raise ValueError("unsnapped_path exists only for segment(..., method='context')")
         return _unsnapped(self.estimate, self.window, self.known, self.bins)
 
     @property
     def ok(self) -> Bool[Array, "*batch"]:
         """Whether the view is like the training views, and most of the field is known."""
         known, field = self.known.sum((-2, -1)), self.field.sum((-2, -1))
-        return (self.match >= LEAST_MATCH) & (known > LEAST_KNOWN * field)
+        return (self.match >= MIN_MATCH) & (known > MIN_KNOWN * field)
 
     @property
     def message(self) -> str:
-        """`ok` in words. Read it outside jit."""
+        """A sentence that explains `ok`. It cannot be read under jit."""
         field = np.asarray(self.field)
         share, foreign = (
             np.asarray(part)[field].sum() / max(1, field.sum())
             for part in (self.known, self.foreign)
         )
-        if self.match < LEAST_MATCH:
+        if self.match < MIN_MATCH:
             return (
                 "the image is far outside the training views: it matches them "
                 f"{max(0, float(self.match)):.0%} as well as held-out views do. Check the patient, "
-                "the viewpoint and that dense is bright, or learn from a wider range of views"
+                "the viewpoint, and that dense tissue is bright, or learn from a wider view_range"
             )
         if not self.ok and foreign:
             return f"only {share:.0%} of the field is known, because {foreign:.0%} is foreign"
         if not self.ok:
             return (
-                f"only {share:.0%} of the field has values that were learned. A plain array is "
-                "taken for a DRR of the same CT; wrap any other image in Xray"
+                f"only {share:.0%} of the field has values that were learned. A bare array is "
+                "treated as a DRR of the same CT; wrap any other image in Xray"
             )
         found = f"the view is like the training views, and {share:.0%} of the field is known"
         return found + (f"; {foreign:.1%} is foreign" if foreign else "")
@@ -127,7 +135,7 @@ def _expected(
 def weighted(
     probabilities: Float[Array, "c slots"], values: Float[Array, "c slots n"]
 ) -> Float[Array, "c n"]:
-    """Each pixel's mean of its clusters' values."""
+    """The probability-weighted mean, for each pixel, of its clusters' values."""
     terms = [probabilities[:, i, None] * values[:, i] for i in range(values.shape[1])]
     return sum(terms[1:], terms[0])
 

@@ -15,33 +15,40 @@ from .context import Network
 from .distance import unembed
 from .views import ViewRange
 
-# A value further than this fraction of the training range from any that was seen is unknown.
-_REACH = 0.1
+# A pixel value is unknown if it is farther than this fraction of the training range from any gray
+# level that has a signature.
+_MAX_GAP = 0.1
 
 
 @final
 class Signatures(eqx.Module):
-    """What `learn_signatures` returns: the typical paths of each pixel value.
+    """The result of `learn_signatures`: the typical paths for each pixel value.
 
-    A level is a bin of pixel values. Its signature is its clustroids and their weights.
+    A path is the length in mm of a ray in each bin of HU, and a gray level is a bin of pixel
+    values. The paths that give one gray level are clustered by their earth mover's distance (EMD).
+    The cluster centers, called clustroids, and their weights are the signature of that gray level.
+    The axis `levels` runs over gray levels, and `slots` over the clusters of one.
 
     Attributes:
-        bins: The bins of the paths.
-        pixel_bins: The bins of the pixel values; call it on a DRR for each pixel's level.
-        camera: The viewpoint, at the size of the training views.
-        view_range: The range of the training views about it.
-        clustroids: In mm; zero in unused slots.
+        bins: The HU bins of the paths.
+        pixel_bins: The gray levels. Call it on a DRR to get the gray level of each pixel.
+        camera: The viewpoint, with the shape of the training views.
+        view_range: The range of the training views around that viewpoint.
+        clustroids: The center of each cluster, as a path in mm; zero in unused slots.
         weights: The number of training paths in each cluster.
-        padding: The mean mm of padding in each cluster's paths.
-        spreads: The mean EMD in HU from a cluster's paths to each clustroid of its level.
-        neighbor_points: Each cluster's median path up, down, left and right, at each resolution,
-            embedded.
-        neighbor_scales: The mean in HU that each term of Eq. 7 has among the cluster's own paths.
-        costs: The terms of Eq. 7, by neighbor, level, the neighbor's level and slot.
-        atlas: The training views, in brief.
+        padding: The mean mm of air that was added to each cluster's paths to give them equal
+            length.
+        spreads: The mean EMD in HU from a cluster's paths to each clustroid of its gray level.
+        neighbor_points: For each cluster, the median embedded path of its pixels' neighbors: up,
+            down, left and right, at each resolution.
+        neighbor_scales: The mean in HU of each term of the paper's Eq. 7 among the cluster's paths.
+        costs: The costs of Eq. 7, indexed by neighbor, gray level, the neighbor's gray level, and
+            slot.
+        atlas: A compact copy of the training views.
         network: The network of the `context` method.
-        temperatures: For DRRs and for X-rays, those of `neighbors` and of `context`.
-        usual_match: How well held-out DRRs, and X-rays, correlate with the atlas.
+        temperatures: The divisors of the costs that calibrate the probabilities. The rows are for
+            DRRs and X-rays, and the columns for the methods `neighbors` and `context`.
+        usual_match: The mean correlation of held-out DRRs, and of held-out X-rays, with the atlas.
     """
 
     bins: PathBins
@@ -62,7 +69,7 @@ class Signatures(eqx.Module):
 
     @property
     def k(self) -> Integer[Array, "*batch levels"]:
-        """The number of clustroids at each level."""
+        """The number of clustroids at each gray level."""
         return (self.weights > 0).sum(-1)
 
     @property
@@ -75,13 +82,13 @@ class Signatures(eqx.Module):
         if (weights := single(self.weights, 2)) is None:
             return opaque("Signatures", self.weights, 2)
         return (
-            f"Signatures({(weights > 0).sum():,} clustroids at {len(weights)} levels, from "
-            f"{weights.sum():,} paths in views of {sides(self.camera.shape)} pixels)"
+            f"Signatures({(weights > 0).sum():,} clustroids at {len(weights)} gray levels, "
+            f"from {weights.sum():,} paths in views of {sides(self.camera.shape)} pixels)"
         )
 
 
 def nearest_learned(weights: Int32[Array, "levels slots"]) -> Int32[Array, " levels"]:
-    """For each level, itself or else the nearest that has a signature."""
+    """For each gray level, the nearest one that has a signature, which is usually itself."""
     index = jnp.arange(len(weights), dtype=jnp.int32)
     apart = jnp.where(weights.any(1), jnp.abs(index[:, None] - index), len(index))
     return apart.argmin(1).astype(jnp.int32)
@@ -90,6 +97,6 @@ def nearest_learned(weights: Int32[Array, "levels slots"]) -> Int32[Array, " lev
 def is_learned(
     signatures: Signatures, drr: Float[Array, "r c"], levels: Int32[Array, "r c"]
 ) -> Bool[Array, "r c"]:
-    """Whether each value is near enough to the level that stands for it."""
+    """Whether each pixel value is near enough to the gray level in `levels` that represents it."""
     bins = signatures.pixel_bins
-    return jnp.abs(bins.fraction(drr) * bins.count - levels - 0.5) <= _REACH * bins.count + 0.5
+    return jnp.abs(bins.fraction(drr) * bins.count - levels - 0.5) <= _MAX_GAP * bins.count + 0.5

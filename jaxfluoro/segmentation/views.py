@@ -1,4 +1,4 @@
-"""Random views about a viewpoint, to learn from and to test on."""
+"""Random views around a viewpoint, for training and for testing."""
 
 import functools
 from typing import final
@@ -14,27 +14,32 @@ from ..geometry.checks import Numbers, checked
 from ..geometry.linalg import apply, matmul, unit
 from ..geometry.pose import Pose
 
-# A camera's matrix does not say where its detector is. As on a C-arm, it is taken to be this many
-# times as far from the source as the patient.
+# A camera's matrix does not say where its detector is. The detector is assumed to be this many
+# times as far from the source as the patient is, which is typical of a C-arm.
 _MAGNIFICATION = 1.5
-# Multiples of these, modulo 1, spread the C-arm's angles evenly: the plastic number's powers.
+# Multiples of these, modulo 1, cover the C-arm's two angles evenly (the R2 low-discrepancy
+# sequence, from the inverse powers of the plastic number).
 _STRIDES = np.array([0.75487767, 0.56984029], np.float32)
 
 
 @final
 class ViewRange(eqx.Module):
-    """How far views stray from a viewpoint.
+    """How far random views may be from a viewpoint.
 
-    By default the patient may lie 10 degrees and 15 mm off. `ViewRange.paper()` holds them still.
+    By default the patient may be rotated by 10 degrees and shifted by 15 mm on each axis. With
+    `ViewRange.paper()` the patient does not move.
 
     Attributes:
-        source: The radius in mm of the ball that the source moves in.
-        tilt: The most degrees that the detector turns about each axis, through its center.
-        degrees: The most that the patient turns about each axis, through the point in view.
-        mm: The most that the patient shifts along each axis.
-        primary: The most degrees that the C-arm turns about the patient's long axis, either way.
-        secondary: The most degrees that it turns towards the head or the feet.
-        isocenter: The point that it turns about, in the camera's world. By default, that in view.
+        source: The radius in mm of the ball in which the source moves.
+        tilt: The largest rotation of the detector about each axis through its center, in degrees.
+        degrees: The largest rotation of the patient about each axis. The pivot is the point on the
+            central ray that is nearest to the center of the volume.
+        mm: The largest shift of the patient along each axis.
+        primary: The largest rotation of the C-arm about the patient's long axis, either way, in
+            degrees.
+        secondary: The largest rotation of the C-arm toward the head or the feet, in degrees.
+        isocenter: The point that the C-arm rotates about, in the camera's world. The default is the
+            patient's pivot.
     """
 
     source: float = eqx.field(static=True)
@@ -59,11 +64,12 @@ class ViewRange(eqx.Module):
         self.source, self.tilt, self.degrees, self.mm = map(float, (source, tilt, degrees, mm))
         self.primary, self.secondary = float(primary), float(secondary)
         if not all(0 <= size < np.inf for size in self.sizes) or tilt > 45:
-            raise ValueError("a range of views takes sizes from 0 up, and a tilt of at most 45")
-        if primary > 180 or secondary > 90:
             raise ValueError(
-                "a C-arm turns at most 180 degrees (primary) and 90 (secondary) each way"
+                "the limits of a ViewRange must be finite and not negative, and tilt must be at "
+                "most 45 degrees"
             )
+        if primary > 180 or secondary > 90:
+            raise ValueError("primary must be at most 180 degrees, and secondary at most 90")
         if isocenter is not None:
             isocenter = tuple(np.asarray(checked("isocenter", isocenter, (3,))).tolist())
         self.isocenter = isocenter
@@ -75,27 +81,33 @@ class ViewRange(eqx.Module):
 
     @property
     def sizes(self) -> tuple[float, float, float, float, float, float]:
-        """The attributes from `source` to `secondary`."""
+        """The limits (source, tilt, degrees, mm, primary, secondary)."""
         return self.source, self.tilt, self.degrees, self.mm, self.primary, self.secondary
 
     def scaled(self, factor: float | int) -> "ViewRange":
-        """This range, `factor` times as large. The paper's far views come from twice its range."""
+        """This range with every limit multiplied by `factor`. The paper's far views use 2."""
         *moves, primary, secondary = (factor * size for size in self.sizes)
         return ViewRange(*moves, primary=primary, secondary=secondary, isocenter=self.isocenter)
 
 
-def evened(view_range: ViewRange) -> ViewRange:
-    """The range to learn from. Where the C-arm turns, it takes over most of the patient's turns.
+def training_range(view_range: ViewRange) -> ViewRange:
+    """The range to train on. If the C-arm rotates, it replaces most of the patient's rotation.
 
-    Its views are then far apart. This spreads them evenly, and keeps them upright enough to be
-    aligned with any image.
+    The views of a rotating C-arm are far apart. Its angles are sampled evenly, unlike the
+    patient's, and do not rotate the image in its plane, so any image has a training view that it
+    can be aligned with.
     """
     source, tilt, degrees, mm, primary, secondary = view_range.sizes
     if not (primary or secondary):
         return view_range
-    taken = 0.7 * degrees
-    angles = {"primary": min(primary + taken, 180), "secondary": min(secondary + taken, 90)}
-    return ViewRange(source, tilt, degrees - taken, mm, **angles, isocenter=view_range.isocenter)
+    moved_degrees = 0.7 * degrees
+    angles = {
+        "primary": min(primary + moved_degrees, 180),
+        "secondary": min(secondary + moved_degrees, 90),
+    }
+    return ViewRange(
+        source, tilt, degrees - moved_degrees, mm, **angles, isocenter=view_range.isocenter
+    )
 
 
 def sample_views(
@@ -107,19 +119,20 @@ def sample_views(
     key: PRNGKeyArray,
     head: Numbers = (0.0, 0.0, 1.0),
 ) -> Camera:
-    """A stack of `count` cameras to `vmap` over, uniform in the range about `camera`.
+    """A stack of `count` cameras to `vmap` over, drawn uniformly from the range around `camera`.
 
-    The patient's motion is folded into them, so the volume keeps its pose. A parallel beam has no
-    source to move, and tilts whole.
+    The patient's motion is applied to the cameras instead, so the volume keeps its pose. A parallel
+    beam has no source to move, so the whole beam is tilted.
 
     Args:
         camera: The viewpoint.
-        center: The middle of the volume in the camera's world. The point in view is the nearest to
-            it on the central ray.
+        center: The center of the volume, in the camera's world. The patient rotates about the
+            nearest point to it on the central ray.
         count: The number of views.
-        view_range: By default `ViewRange()`.
-        key: The source of randomness.
-        head: The direction of the patient's head in the camera's world, for the C-arm's angles.
+        view_range: The default is `ViewRange()`.
+        key: A JAX random key.
+        head: The direction of the patient's head in the camera's world, which defines the C-arm's
+            angles.
     """
     view_range = view_range or ViewRange()
     center, head = checked("center", center, (3,)), checked("head", head, (3,))
@@ -140,9 +153,10 @@ def _sample(
 ) -> Camera:
     origin, direction = camera.rays((np.array(camera.shape[::-1], np.float32) - 1) / 2)
     depth = jnp.sum((center - origin) * direction) / jnp.sum(direction**2)
-    target, reach = origin + depth * direction, _MAGNIFICATION * depth
+    target, detector_depth = origin + depth * direction, _MAGNIFICATION * depth
     pivot, head = target if isocenter is None else isocenter, unit(head)
-    # Where the beam runs along the patient, the image's rows stand in for the C-arm's second axis.
+    # If the beam runs along the patient's long axis, the direction of the image's rows serves as
+    # the axis of the secondary angle.
     side = unit(jnp.cross(head, unit(direction)) + 1e-4 * unit(camera.matrix[0, :3]))
 
     def view(random: Float[Array, "4 3"], angles: Float[Array, "2"]) -> Camera:
@@ -158,10 +172,10 @@ def _sample(
         tilted, *motions = jnp.unstack(poses.matrix)
         moved = camera
         if not camera.is_parallel:
-            across, down = apply(tilted[:3, :3], reach * camera.ray_matrices()[1].T[:2])
+            across, down = apply(tilted[:3, :3], detector_depth * camera.ray_matrices()[1].T[:2])
             moved = Camera.from_vectors(
                 source=origin + sizes[0] * jnp.cbrt(jnp.abs(radius)) * unit(ball),
-                detector=origin + reach * direction,
+                detector=origin + detector_depth * direction,
                 column_step=across,
                 row_step=down,
                 shape=camera.shape,

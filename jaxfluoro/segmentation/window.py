@@ -1,7 +1,7 @@
-"""Between an image's pixels and those of the training views.
+"""Mapping between the pixels of an image and those of the training views.
 
-A window is the (row, column) in the training views of the image's first pixel, and the step there
-from one of its pixels to the next.
+The mapping is a *window* [2, 2]. Its first row is the (row, column) in the training views of the
+image's first pixel. Its second row is the size of the image's pixels, in pixels of those views.
 """
 
 import jax.numpy as jnp
@@ -12,25 +12,29 @@ from ..geometry.camera import Camera
 from ..geometry.images import resample
 from ..geometry.linalg import length, matmul
 
-# Two cameras are one, cropped or resized, if they differ by less than this in mm and in radians.
+# Two cameras are the same, apart from cropping and resizing, if their sources and axes differ by
+# less than these, in mm and in radians.
 _SAME_SOURCE, _SAME_AXES = 0.5, 1e-3
 
 
 def find_window(trained: Camera, camera: Camera | None, shape: tuple[int, ...]) -> Array:
-    """The window [2, 2] of an image of this shape.
+    """The window of an image of this shape.
 
-    Without a camera it shows the whole field of the training views. With their camera, cropped or
-    resized, the window is exact. Any other camera may be in another world, so only the angles
-    between its pixels count, and its middle is laid on theirs.
+    An image without a camera is assumed to show the whole field of the training views. If its
+    camera is theirs, cropped or resized, the window is exact. Any other camera may be in another
+    world frame, so only the angle between its pixels is used, and the two image centers are
+    aligned.
     """
-    middles = [(np.array(size, np.float32) - 1) / 2 for size in (trained.shape, shape)]
+    centers = [(np.array(size, np.float32) - 1) / 2 for size in (trained.shape, shape)]
     if camera is None or camera.is_parallel != trained.is_parallel:
         step = jnp.asarray(np.divide(trained.shape, shape), jnp.float32)
-        return jnp.stack([middles[0] - step * middles[1], step])
-    theirs, ours = trained.ray_matrices(), camera.ray_matrices()
-    step = length((ours[0] + ours[1]).T[1::-1]) / length((theirs[0] + theirs[1]).T[1::-1])
-    # The training views' (column, row, 1) of the image's, at unit depth.
-    mapping = matmul(trained.normalized[:, :3], ours[0] + ours[1])
+        return jnp.stack([centers[0] - step * centers[1], step])
+    trained_rays, image_rays = trained.ray_matrices(), camera.ray_matrices()
+    step = length((image_rays[0] + image_rays[1]).T[1::-1]) / length(
+        (trained_rays[0] + trained_rays[1]).T[1::-1]
+    )
+    # This maps the image's (column, row, 1) to that of the training views, at unit depth.
+    mapping = matmul(trained.normalized[:, :3], image_rays[0] + image_rays[1])
     mapping = mapping.at[:, 2].add(trained.normalized[:, 3])
     same = jnp.abs(mapping[:2, :2] - jnp.diag(step[::-1])).max() < _SAME_AXES * step.min()
     same &= length(camera.direction - trained.direction) < _SAME_AXES
@@ -38,8 +42,8 @@ def find_window(trained: Camera, camera: Camera | None, shape: tuple[int, ...]) 
         corner = mapping[1::-1, 2]
     else:
         same &= length(camera.source - trained.source) < _SAME_SOURCE
-        corner = matmul(trained.normalized[:2, :3], ours[1])[::-1, 2]
-    return jnp.stack([jnp.where(same, corner, middles[0] - step * middles[1]), step])
+        corner = matmul(trained.normalized[:2, :3], image_rays[1])[::-1, 2]
+    return jnp.stack([jnp.where(same, corner, centers[0] - step * centers[1]), step])
 
 
 def covered(window: Float[Array, "2 2"], shape: tuple[int, ...], trained: tuple[int, int]) -> Array:
@@ -58,7 +62,7 @@ def to_views(
     window: Float[Array, "2 2"],
     shape: tuple[int, int],
 ) -> tuple[Float[Array, "rows columns"], Float[Array, "rows columns"]]:
-    """The image at the size of the training views, and 1 where it has pixels, else 0."""
+    """Resample an image to the grid of the training views. Also return its mask, as 0 or 1."""
     both = jnp.stack([jnp.where(mask, image, 0), mask])
     total, weight = resample(both, -window[0] / window[1], 1 / window[1], shape)
     return total / jnp.maximum(weight, 1e-6), (weight > 0.1).astype(jnp.float32)
@@ -67,7 +71,7 @@ def to_views(
 def to_image(
     maps: Float[Array, "rows columns n"], window: Float[Array, "2 2"], shape: tuple[int, ...]
 ) -> Float[Array, "r c n"]:
-    """Maps of the training views' size, interpolated at the image's pixels."""
+    """Interpolate maps from the grid of the training views to the image's pixels."""
     for axis in (0, 1):
         last = maps.shape[axis] - 1
         at = window[0, axis] + window[1, axis] * np.arange(shape[axis], dtype=np.float32)

@@ -265,6 +265,6 @@ def test_four_devices_learn_what_one_does(learned, mesh):
 
 
 def test_signatures_and_segmentations_print_one_line(learned):
-    assert "at 24 levels, from 38,400 paths in views of 40 x 40 pixels)" in repr(learned)
+    assert "at 24 gray levels, from 38,400 paths in views of 40 x 40 pixels)" in repr(learned)
     fuzzy = jf.segment(learned, jf.render(CT, CAMERA, MOVED))
     assert repr(fuzzy) == f"Segmentation(40 x 40 pixels, ok=True: {fuzzy.message})"

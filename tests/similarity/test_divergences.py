@@ -1,4 +1,4 @@
-"""Histograms, divergences, pattern intensity and the smooth mapping, against plain references."""
+"""Histograms, divergences, pattern intensity and the smooth mapping, against simple references."""
 
 import itertools
 
@@ -10,6 +10,7 @@ from scipy import stats
 from scipy.spatial.distance import jensenshannon
 
 import jaxfluoro as jf
+from jaxfluoro.similarity import histograms
 
 
 def sparse_counts(seed, shape=(6, 5)):
@@ -89,3 +90,16 @@ def test_the_smooth_mapping_stays_in_the_range_of_eq_8(seed):
     assert (np.diff(found) >= -1e-4).all()
     for levels in (found, exact):
         assert ((first - 0.501 <= levels) & (levels <= last + 0.501))[used].all()
+
+
+@pytest.mark.parametrize(("count", "parzen"), [(1, False), (2, True)])
+def test_the_histogram_of_accelerators_equals_that_of_the_cpu(count, parzen, monkeypatch):
+    monkeypatch.setattr(histograms, "_BLOCK", 150)  # Four blocks, of which the last is padded.
+    *images, weight = jnp.asarray(np.random.default_rng(0).random((count + 1, 101), np.float32))
+
+    def both(images, weight):
+        shares = [histograms.shares(image, 5, parzen) for image in images]
+        return [way(shares, weight, 5) for way in (histograms._by_scatter, histograms._by_product)]
+
+    scattered, multiplied = jax.jit(both)(images, weight)
+    np.testing.assert_allclose(multiplied, scattered, rtol=1e-5)

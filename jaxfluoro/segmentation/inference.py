@@ -1,4 +1,4 @@
-"""The first half of `segment`: an image at the training views' size, and what is seen in it."""
+"""The first half of `segment`: preprocess an image, and run the network on it."""
 
 from typing import NamedTuple
 
@@ -9,14 +9,23 @@ from jaxtyping import Array, Bool, Float
 from ..geometry.camera import Camera
 from .atlas import Atlas, Located
 from .context import Network, Prediction, predict
-from .features import Picture, features_at, fill_foreign, place
+from .features import Picture, align_and_restore, features_at, fill_foreign
 from .restoration import map_histogram
 from .signatures import Signatures, is_learned, nearest_learned
 from .window import covered, find_window, to_views
 
 
-class Reading(NamedTuple):
-    """An image on a DRR's scale of 0 to 1, with what it is known to show, and the same in small."""
+class Preprocessed(NamedTuple):
+    """An image that is ready for the network.
+
+    Attributes:
+        window: The mapping from its pixels to those of the training views.
+        image: The image mapped to a DRR's values, scaled from 0 to 1.
+        field: The pixels that are in its own field and in that of the training views.
+        known: The pixels that can be segmented.
+        foreign: The pixels that the caller marked as foreign, or None.
+        picture: The image resampled to the grid of the training views.
+    """
 
     window: Float[Array, "2 2"]
     image: Float[Array, "r c"]
@@ -26,23 +35,23 @@ class Reading(NamedTuple):
     picture: Picture
 
 
-class Percept(NamedTuple):
-    """The network's answer, what `restore` added to the image, and the aligned atlas."""
+class Inference(NamedTuple):
+    """The network's prediction, what `restore` added to the image, and the aligned atlas."""
 
-    guess: Prediction
+    prediction: Prediction
     change: Float[Array, "r c"]
     located: Located
 
 
 @jax.jit
-def read(
+def preprocess(
     signatures: Signatures,
     image: Float[Array, "r c"],
     mask: Bool[Array, "r c"] | None,
     camera: Camera | None,
     foreign: Float[Array, "r c"] | None,
-) -> Reading:
-    """A DRR, or an X-ray if it has a `mask`, with any map of what is `foreign`."""
+) -> Preprocessed:
+    """Preprocess a DRR, or an X-ray if there is a `mask`. `foreign` is as for `segment`."""
     pixel_bins, trained = signatures.pixel_bins, signatures.camera.shape
     window = find_window(signatures.camera, camera, image.shape)
     field = covered(window, image.shape, trained)
@@ -61,19 +70,19 @@ def read(
     else:
         mapped = map_histogram(image, known, clear, signatures.atlas)
     picture = Picture(to_views(mapped, known, window, trained)[0], unmapped, seen, clear)
-    return Reading(window, mapped, field, known, given, picture)
+    return Preprocessed(window, mapped, field, known, given, picture)
 
 
 @jax.jit
-def perceive(
+def infer(
     atlas: Atlas, network: Network, picture: Picture, is_xray: Bool[Array, ""] | bool
-) -> Percept:
-    """Locate the picture in the atlas, and ask the network about each pixel."""
+) -> Inference:
+    """Align the atlas with the picture, and predict the path of each pixel."""
     is_xray, shape = jnp.asarray(is_xray), picture.image.shape
-    restored, located = place(atlas, picture, jnp.ones(len(atlas.maps), bool), is_xray)
+    restored, located = align_and_restore(atlas, picture, jnp.ones(len(atlas.maps), bool), is_xray)
     restored = fill_foreign(restored, located)
     pixels = jnp.arange(picture.image.size, dtype=jnp.int32)
-    guess = predict(network, atlas, features_at(pixels, restored, located, is_xray).stacked())
-    guess = jax.tree.map(lambda part: part.reshape(*shape, *part.shape[1:]), guess)
+    prediction = predict(network, atlas, features_at(pixels, restored, located, is_xray).stacked())
+    prediction = jax.tree.map(lambda part: part.reshape(*shape, *part.shape[1:]), prediction)
     change = picture.seen * (restored.image - picture.image)
-    return Percept(guess, change, located)
+    return Inference(prediction, change, located)

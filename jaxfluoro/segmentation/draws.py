@@ -1,7 +1,7 @@
 """Random numbers that are quick to compile.
 
-On a CPU, each call to `jax.random` in a program adds about a quarter of a second of compiling, and
-learning would make a dozen of them. Sampling pixels and exposures needs no more than a good integer
+On a CPU, each call to `jax.random` in a program adds several kernels to compile, and learning
+would make about ten of them. Sampling pixels and exposures needs no more than a good integer
 hash of the key and a counter, which compiles to one small kernel.
 """
 

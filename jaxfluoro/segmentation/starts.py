@@ -5,6 +5,8 @@ subsamples are clustered first. Their centers are pooled, and the pool is cluste
 subsample's solution. The solution that fits the pool best becomes the start.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
@@ -33,7 +35,7 @@ def refined_starts(
     points = group.points[index % jnp.maximum(group.valid.sum(), 1)]
 
     def stage(state: tuple[Group, Array], _: None) -> tuple[tuple[Group, Array], Array]:
-        solve = jax.vmap(jax.vmap(lambda *one: _cluster(*one, metric), (0, 0, None)))
+        solve = jax.vmap(jax.vmap(functools.partial(_cluster, metric=metric), (0, 0, None)))
         centers, costs = solve(*state, used)
         pool = Group(
             centers.reshape(count, 1, *points.shape[1:]), jnp.tile(used, _SUBSAMPLES)[:, None]

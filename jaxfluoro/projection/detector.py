@@ -81,11 +81,13 @@ class Detector(eqx.Module):
         kev, widths = _quadrature({edge for each in curves.values() for edge in each.edges}, kvp)
         energy = widths * (kvp - kev) * jnp.exp(-_FILTER * curve_of("water").at(kev))
         ratios = {name: curve.at(kev) / curve.reference for name, curve in curves.items()}
-        passed = sum(
-            energy[node] * jnp.exp(-sum(ratios[name][node] * drrs[name] for name in drrs))
-            for node in range(len(kev))
-        )
-        return passed / energy.sum()
+
+        def add(passed: Array, node: tuple[Array, dict[str, Array]]) -> tuple[Array, None]:
+            share, ratio = node
+            return passed + share * jnp.exp(-sum(ratio[name] * drrs[name] for name in drrs)), None
+
+        nothing = jnp.zeros_like(sum(drrs.values(), kvp))
+        return jax.lax.scan(add, nothing, (energy, ratios))[0] / energy.sum()
 
 
 def _by_material(drr: Drrs) -> dict[str, Float[Array, "..."]]:

@@ -58,7 +58,7 @@ class Prior(eqx.Module):
             return opaque("Prior", self.counts, 2)
         count = 1 if self.views is None else len(self.views)
         views = f", in {count} views" if count > 1 else ""
-        return f"Prior({counts.sum():,} pixels at {len(counts)} levels{views})"
+        return f"Prior({counts.sum():,} pixels at {len(counts)} gray levels{views})"
 
     def merge(self, other: "Prior") -> "Prior":
         """Pool two priors, after mapping the gray levels of `other` to those of this one (Eq. 8).

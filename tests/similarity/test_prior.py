@@ -208,6 +208,6 @@ def test_the_command_line_learns_a_prior_and_climbs_on_two_views(
 
 
 def test_a_prior_and_a_prepared_volume_print_one_line():
-    assert repr(jf.Prior.from_images(DRRS[0], DRRS[0])) == "Prior(2,304 pixels at 256 levels)"
+    assert repr(jf.Prior.from_images(DRRS[0], DRRS[0])) == "Prior(2,304 pixels at 256 gray levels)"
     ready = jf.prepare(jf.Volume(np.ones((30, 8, 9)), np.eye(4)))
     assert repr(ready) == "Prepared(30 x 8 x 9 voxels, 2 levels)"

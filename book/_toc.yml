@@ -1,11 +1,17 @@
 format: jb-book
 root: intro
 parts:
-  - caption: Start
+  - caption: Jobs
     chapters:
-      - file: quickstart
+      - file: jobs/spine
+      - file: jobs/biplane
+      - file: jobs/implant
+      - file: jobs/tissue
+      - file: jobs/training-data
+      - file: jobs/objective
   - caption: Tutorials
     chapters:
+      - file: quickstart
       - file: tutorials/geometry
       - file: tutorials/drr
       - file: tutorials/paths
@@ -22,6 +28,7 @@ parts:
   - caption: How to
     chapters:
       - file: how-to/own-files
+      - file: how-to/pictures
       - file: how-to/choose-objective
       - file: how-to/own-objective
       - file: how-to/pose-network
@@ -30,6 +37,7 @@ parts:
       - file: how-to/other-tools
   - caption: Reference
     chapters:
+      - file: reference/glossary
       - file: reference/api
       - file: reference/command-line
       - file: reference/dicom
@@ -41,6 +49,7 @@ parts:
       - file: reference/kinematics
       - file: reference/limits
       - file: reference/benchmarks
+      - file: reference/benchmark-tables
       - file: reference/russakoff
       - file: reference/liao
       - file: reference/architecture

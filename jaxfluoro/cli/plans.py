@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import io
-from ..plot.plans import draw_named
+from .. import io, plot
 from ..registration.result import Result
 from .common import for_json
 
@@ -37,7 +36,9 @@ def plan_from(arguments: argparse.Namespace) -> Plan:
 def draw_plan(plan: Plan, result: Result, axes: Sequence[Any]) -> None:
     """Draw the plan on the axes of each view."""
     for view, ax in enumerate(axes):
-        draw_named(result, plan, view, ax)
+        # Several files may use one name, so they cannot share a dict.
+        for name, points in plan:
+            plot.plan(result, {name: points}, view, ax=ax)
 
 
 def notes_on(plan: Plan, result: Result) -> dict[str, Any]:

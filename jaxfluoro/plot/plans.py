@@ -1,6 +1,6 @@
 """Planned points and trajectories in a view, with their error."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from .common import axes_or_new
 
 def plan(
     result: Result,
-    points: Numbers,
+    points: Numbers | Mapping[str, Numbers],
     view: int = 0,
     *,
     labels: Sequence[str] = (),
@@ -25,7 +25,8 @@ def plan(
     Args:
         result: A registration.
         points: In the volume's own frame: one point [3], points [n, 3], or trajectories
-            [n, (entry, target), 3], which are drawn as arrows.
+            [n, (entry, target), 3], which are drawn as arrows. A dict, as from `read_plan`, may
+            hold both kinds, and gives each its name.
         view: The index of the X-ray among those that were registered, from 0.
         labels: A text to write beside each point or trajectory (not values of a label map).
         ax: Axes that show this X-ray, such as `xray` and `overlay` return.
@@ -36,6 +37,11 @@ def plan(
 
     if result.status.ndim:
         raise ValueError("this draws one result, not a batch of them")
+    if isinstance(points, Mapping):
+        for name, ends in points.items():
+            shape = (1, 2, 3) if np.size(ends) == 6 else (3,)
+            ax = plan(result, np.reshape(ends, shape), view, labels=[name], ax=ax, color=color)
+        return axes_or_new(ax)
     points = checked_points(points)
     if points.ndim > 2 and points.shape[1:] != (2, 3):
         raise ValueError(f"trajectories must have shape (n, 2, 3), not {points.shape}")
@@ -66,15 +72,3 @@ def plan(
             place = {"xytext": (7, 7), "textcoords": "offset points", "parse_math": False}
             ax.annotate(labels[index], ends[0], **place, **style)
     return ax
-
-
-def draw_named(result: Result, items: Iterable[tuple[str, Numbers]], view: int, ax: Any) -> None:
-    """Draw a plan's named points [3] and trajectories [2, 3], which are in the volume's frame."""
-    for name, points in items:
-        plan(
-            result,
-            np.reshape(points, (1, 2, 3) if np.size(points) == 6 else 3),
-            view,
-            labels=[name],
-            ax=ax,
-        )

@@ -56,7 +56,7 @@ class Detector(eqx.Module):
             if not is_traced(value) and not np.all((low <= value) & (value <= high)):
                 raise ValueError(f"{name} must be from {low:g} to {high:g}, not {value}")
 
-    @eqx.filter_jit
+    @jax.jit
     def __call__(self, drr: Drrs, *, key: PRNGKeyArray | None) -> Float[Array, "rows columns"]:
         """The signal as a fraction of that in air, for DRRs of attenuation in 1/mm.
 

@@ -213,7 +213,14 @@ class Result(AbstractStack):
         along, *across = np.abs(np.diag(axes @ spread @ axes.T))
         name = "the beam" if len(self.cameras) == 1 else "the first beam"
         depth = "unknown" if camera.is_parallel and len(self.cameras) == 1 else _in_mm(along)
-        return f"predicted error {_in_mm(sum(across))} across {name} and {depth} along it"
+        words = f"predicted error {_in_mm(sum(across))} across {name} and {depth} along it"
+        if self.view_covariances is None:
+            return words
+        # A rough camera and the pose are off together, so the picture is better than the pose.
+        own = (motion @ np.asarray(self.view_covariances, float)[0] @ motion.mT).mean(0)
+        in_view = np.abs(np.diag(axes @ own @ axes.T))[1:].sum()
+        is_better = bool(in_view < sum(across) / 4)
+        return words + is_better * f", but {_in_mm(in_view)} across it with the corrected camera"
 
     def _batch_shape(self) -> tuple[int, ...]:
         return np.shape(self.status)

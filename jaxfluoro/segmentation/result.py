@@ -115,7 +115,7 @@ class Segmentation(eqx.Module):
                 "treated as a DRR of the same CT; wrap any other image in Xray"
             )
         found = f"the view is like the training views, and {share:.0%} of the field is known"
-        return found + (f"; {foreign:.1%} is foreign" if foreign else "")
+        return found + (f"; {foreign:.1%} is foreign" if foreign >= 0.001 else "")
 
     def __repr__(self) -> str:
         if (known := single(self.known, 2)) is None:

@@ -13,7 +13,7 @@ from ...geometry.xray import Xray
 from ...registration.result import Result
 from ..images import overlay
 from ..placed import Volumes
-from ..plans import draw_named
+from ..plans import plan as draw_plan
 
 # The pixels along each side of a picture.
 _SIDE = 560
@@ -55,7 +55,7 @@ def picture_of(
     if (legend := ax.get_legend()) is not None:
         legend.remove()  # The page's own table gives the names and colors.
     if isinstance(results, Result):
-        draw_named(results, plan[0].items(), plan[1], ax)
+        draw_plan(results, *plan, ax=ax)
     if not plan[0]:
         _crop_to(np.asarray(view.mask), ax)
     file = io.BytesIO()

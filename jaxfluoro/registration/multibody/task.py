@@ -1,5 +1,6 @@
 """The arguments that `register_bodies` and `track` share for several bodies, checked."""
 
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -133,7 +134,8 @@ def with_landmarks(
         owners = np.resize(np.array(owners, np.int32), np.shape(clicks.points)[0])
     else:
         owners = _nearest_bodies(task.bodies.parts.outline, clicks.points)
-    return task._replace(clicks=clicks, owners=owners), named | {None: joined}
+    # JAX sorts the keys of an ordinary dict, and None cannot be sorted with names.
+    return task._replace(clicks=clicks, owners=owners), OrderedDict(named | {None: joined})
 
 
 @stage

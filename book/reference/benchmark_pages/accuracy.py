@@ -19,13 +19,15 @@ def knee() -> Markdown:
     rows = rows_of("knee")
     (both,) = rows_of("knee", task="femur, biplane, no start")
     single = [row for row in rows if row["task"].startswith("femur, camera")]
+    missed = sum(max(0, row["ok"] - row["within 2 mm"]) for row in single)
     words = (
         f"**With two views and no start, the femoral implant lands a median of "
         f"{number(both['median (mm)'])} mm from the reference**, and within 2 mm in "
         f"{both['within 2 mm']} of {both['frames']} frames. With one view, it is within 2 mm in "
-        f"{total(single, 'within 2 mm')} of {total(single, 'frames')} frames, "
-        f"{total(single, 'ok')} frames are marked ok, and the worst of all is "
-        f"{number(max(values(single, 'worst (mm)')), 3)} mm off."
+        f"{total(single, 'within 2 mm')} of {total(single, 'frames')} frames, and the worst is "
+        f"{number(max(values(single, 'worst (mm)')), 3)} mm off. Of those frames, "
+        f"{total(single, 'ok')} are marked ok"
+        + (f", and at least {missed} of these are 2 mm or more off." if missed else ".")
     )
     columns = "task", "frames", "ok", "within 2 mm", "median (mm)", "worst (mm)"
     return answer(words, table([{c.capitalize(): row[c] for c in columns} for row in rows]))
@@ -107,10 +109,10 @@ def bent_spines() -> Markdown:
     """Each vertebra's own pose."""
     rows = rows_of("bent_spines")
     words = (
-        f"**`register_bodies` places {total(rows, 'right')} of {total(rows, 'vertebrae')} "
-        f"vertebrae within 2 mm**, with medians of {span(values(rows, 'median (mm)'))} mm. It "
-        f"marks {total(rows, 'right and ok')} right ones and {total(rows, 'ok but wrong')} wrong "
-        "ones as ok."
+        f"**`register_bodies` places a vertebra within 2 mm in {total(rows, 'right')} of "
+        f"{total(rows, 'vertebrae')} trials**, with medians of {span(values(rows, 'median (mm)'))} "
+        f"mm. It marks {total(rows, 'right and ok')} right poses and "
+        f"{total(rows, 'ok but wrong')} wrong ones as ok."
     )
     names = {"set": "Spine and condition", "ok but wrong": "Wrong but ok"}
     columns = "set", "vertebrae", "right", "right and ok", "ok but wrong", "median (mm)"

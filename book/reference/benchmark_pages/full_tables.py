@@ -9,6 +9,7 @@ from IPython.display import Markdown
 
 from .results import RESULTS, SCRIPTS, Row, hardware_of, rows_of, values
 from .show import answer, table, text
+from .speed import COLD, PEERS
 
 #: About how many characters fit across the column, and the most that a cell needs before it wraps.
 _WIDTH, _WRAP = 104, 20
@@ -53,18 +54,31 @@ def tables(rows: list[Row]) -> list[str]:
     """The rows as one table, or as several that each repeat the columns that name a row."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
 
-    def width(chosen: list[str]) -> int:
-        return sum(_width(column, rows) for column in chosen)
-
-    if width(columns) <= _WIDTH:
-        return [table(rows)]
     names = _naming_columns(rows, columns)
-    parts: list[list[str]] = [[]]
-    for column in columns[len(names) :]:
-        if parts[-1] and width([*names, *parts[-1], column]) > _WIDTH:
-            parts.append([])
-        parts[-1].append(column)
-    return [table([row for row in rows if row.keys() & set(part)], names + part) for part in parts]
+
+    def filled(part: list[str]) -> list[Row]:
+        return [row for row in rows if row.keys() & set(part)]
+
+    def fits(part: list[str]) -> bool:
+        return sum(_width(column, filled(part)) for column in names + part) <= _WIDTH
+
+    others = columns[len(names) :]
+    if not others or fits(others):
+        return [table(rows)]
+    parts: list[list[str]] = []
+    for column in sorted(others, key=_family):
+        if parts and _family(parts[-1][0]) == _family(column) and fits([*parts[-1], column]):
+            parts[-1].append(column)
+        else:
+            parts.append([column])
+    return [table(filled(part), names + part) for part in parts]
+
+
+def _family(column: str) -> int:
+    """Columns that belong together: our own, the peers' warm and cold ratios, and xvr's."""
+    if column.startswith("xvr"):
+        return 3
+    return 0 if column.removesuffix(COLD) not in PEERS else 1 + column.endswith(COLD)
 
 
 def _naming_columns(rows: list[Row], columns: list[str]) -> list[str]:
@@ -79,4 +93,4 @@ def _width(column: str, rows: list[Row]) -> int:
     """The characters that a column needs, with its margins, if its header wraps at every word."""
     cells = list(map(text, values(rows, column)))
     longest_word = max(len(word) for each in [column, *cells] for word in each.split())
-    return max(longest_word, min(max(map(len, cells)), _WRAP)) + 3
+    return max(longest_word, min(max(map(len, cells), default=0), _WRAP)) + 3

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from IPython.display import Markdown
 
-from .results import Row, grouped, number, rows_of, span
+from .results import Row, grouped, rows_of, span
 from .show import answer, chart, dots, logarithmic, panels
 
 DEFAULT = "LocalNCC"
@@ -46,8 +46,8 @@ def compared(name: str, source: str, error: str, start: str) -> Markdown:
     )
     best = [min(group, key=lambda row: leading(row, error)) for group in sources.values()]
     winners = "; ".join(
-        f"{row['objective']} on the {row[source]} ({number(leading(row, error))} mm)"
-        for row in best
+        f"{objective} ({', '.join(row[source] for row in group)})"
+        for objective, group in grouped(best, "objective").items()
     )
     # Only objectives that were run on all the X-rays have rates that compare.
     complete = {
@@ -60,11 +60,11 @@ def compared(name: str, source: str, error: str, start: str) -> Markdown:
     default = objectives[DEFAULT]
     won, trials = successes(default, start)
     words = (
-        f"**The most accurate from a near start: {winners}.** The default, {DEFAULT}, has median "
-        f"errors of {span(leading(row, error) for row in default)} mm, and with no search it "
-        f"succeeds from {won} of {trials} {start} starts ({rate(default, start):.0f}%). Among the "
-        f"objectives that ran on all the X-rays, the best rate is {top:.0f}%, by "
-        f"{', '.join(leaders)}."
+        f"**From a near start, the most accurate objective is {winners}.** The default, "
+        f"{DEFAULT}, has median errors of {span(leading(row, error) for row in default)} mm. "
+        f"With no search it succeeds from {won} of {trials} {start} starts "
+        f"({rate(default, start):.0f}%). Among the objectives that ran on all the X-rays, the best "
+        f"rate is {top:.0f}% ({', '.join(leaders)})."
     )
 
     def series(value: Callable[[Row], float]) -> dict[str, list[float]]:

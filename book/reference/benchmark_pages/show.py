@@ -10,7 +10,7 @@ import numpy as np
 from IPython.display import Markdown
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from .results import Row, number
 
@@ -63,6 +63,8 @@ def panels(names: Iterable[str], count: int = 1) -> tuple[Figure, list[Axes]]:
 def logarithmic(ax: Axes, label: str) -> None:
     """Give a panel a logarithmic axis, whose numbers are written out."""
     ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
     ax.xaxis.set_major_formatter(lambda value, _: number(value))
     ax.xaxis.set_minor_locator(NullLocator())
     ax.set_xlabel(label)

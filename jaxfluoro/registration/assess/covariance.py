@@ -79,6 +79,10 @@ def errors_of(
             constants.SHARED_MOTION * pixel * basis.T,
         )
         measured = usual + spread(motion * shifts, motion / view.side * depth)
+        if view.camera.is_parallel:
+            # Such a view says nothing of the depth. A larger deviation would swamp the others in
+            # float32, so a quarter of the image's width stands for "unknown".
+            measured += spread(jnp.pad(frame.axes[:, 2] * frame.width / 4, (3, 0))[None])
         if count == 1:
             focal = _wrong_focal(hessian, tiles, pixel) if len(hessian) == 7 else 0
             measured += spread(focal * depth, twists.sum(0)[None])

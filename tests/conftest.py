@@ -1,4 +1,3 @@
-import contextlib
 import os
 import shutil
 import tempfile
@@ -9,6 +8,13 @@ import pytest
 import shape_checks
 
 shape_checks.install()
+
+#: These start first, so that neither worker is left with a long file when the other has finished.
+SLOWEST_FILES = """
+    test_register test_segmentation test_bodies test_batch test_cli test_rough_cameras test_search
+    test_export test_solve test_implants test_prior test_trust test_tracking test_path_space
+    test_register_gradient test_x64 test_programs test_gradients test_projector test_mesh
+""".split()
 
 
 @pytest.fixture(scope="session")
@@ -26,19 +32,31 @@ def mesh():
 
 
 @pytest.fixture
-def shared_programs(monkeypatch):
-    """Let a command use the stages that other tests compiled, instead of keeping its own."""
-    monkeypatch.setattr("jaxfluoro.cli.keeping_programs", contextlib.nullcontext)
+def unoptimized():
+    """Compile sooner and run slower, for a test whose large program no other test uses."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def pytest_configure(config):
     """Give this run four CPU devices, and a compilation cache that the xdist workers share."""
     jax.config.update("jax_num_cpu_devices", 4)
+    # xdist would start with the files that have the most tests, and those are the quick ones.
+    config.option.loadscopereorder = False
     if not hasattr(config, "workerinput"):
         folder = tempfile.mkdtemp(prefix="jaxfluoro-compiled-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         # The workers, and the commands that tests start, inherit these.
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+        # Compiling takes most of the run. A level that is already in XLA_FLAGS overrides this one.
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {flags}"
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(SLOWEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))

@@ -50,7 +50,7 @@ def test_a_studys_rows_hold_each_registration(alone):
     assert next(csv.DictReader(path.read_text().splitlines()))["name"] == "'=0"
 
 
-def test_four_devices_give_the_results_of_one(alone, mesh, tmp_path):
+def test_four_devices_give_the_results_of_one(alone, mesh, tmp_path, unoptimized):
     assert_same_results(drrs(mesh), study(tmp_path / "s.csv", trials(), mesh), alone[1])
 
 
@@ -73,7 +73,7 @@ def test_two_processes_resume_a_study_and_give_the_results_of_one(alone, tmp_pat
 
 
 @pytest.mark.parametrize(("lines", "more", "left"), [(1, 0, 5), (3, 9, 3), (4, -4, 3), (4, -1, 2)])
-def test_a_study_cut_off_anywhere_does_only_the_rest(
+def test_a_study_interrupted_anywhere_runs_only_the_remaining_trials(
     alone, tmp_path, monkeypatch, lines, more, left
 ):
     whole, calls = alone[0].read_bytes(), []
@@ -144,7 +144,7 @@ def test_a_batch_of_any_length_compiles_once(count, mesh, capsys):
     assert len(traces) == 1 and f"{count}/{count}" in capsys.readouterr().err
 
 
-def test_batches_of_unlike_lengths_are_refused():
+def test_batches_of_different_lengths_are_refused():
     with pytest.raises(ValueError, match="share a leading axis"):
         jf.batch.apply(sum, (np.zeros(3), np.zeros(4)))
     with pytest.raises(ValueError, match="one stack"):

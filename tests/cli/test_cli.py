@@ -72,7 +72,7 @@ def test_register_needs_only_a_ct_and_an_xa_file(folder):
     assert not (folder / "bad.tfm").exists()
 
 
-def test_demo(capsys, monkeypatch, shared_programs):
+def test_demo(capsys, monkeypatch):
     results = []
 
     def remember(*arguments, **keywords):

@@ -187,7 +187,7 @@ def test_smoothing_sees_the_frames_in_order_and_reaches_every_file(monkeypatch):
     np.testing.assert_allclose(rows_of("k.json")[1]["world_from_volume"], pose(0, 0))
 
 
-def test_a_trial_is_the_whole_job_and_overwrites_nothing(solvers, capsys):
+def test_an_autoscoper_trial_file_gives_all_inputs_and_nothing_is_overwritten(solvers, capsys):
     write_trial()
     solvers.lost = [(1, 0)]
     assert run("track wrist.cfg --rate 50") == 1 and not solvers.starts
@@ -228,7 +228,7 @@ def test_later_frames_are_decoded_in_a_thread(monkeypatch):
     assert [thread is threading.main_thread() for thread in threads] == [True] + [False] * 5
 
 
-def test_a_kept_program_is_loaded_once_though_it_takes_its_own_output(tmp_path):
+def test_a_cached_program_is_loaded_once_though_it_takes_its_own_output(tmp_path):
     program = jax.jit(lambda arrays, _: arrays[0] + 1, static_argnums=1)
     for _ in range(2):
         loaded, value = {}, np.zeros(3, np.float32)
@@ -238,7 +238,7 @@ def test_a_kept_program_is_loaded_once_though_it_takes_its_own_output(tmp_path):
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])
-def test_only_a_terminal_shows_a_search(capsys, monkeypatch, is_terminal):
+def test_a_searchs_progress_is_shown_only_in_a_terminal(capsys, monkeypatch, is_terminal):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     assert run(f"bodies {LABELS} a/011.png --camera a.txt --labels 27") == 0
     assert ("1 of at most 4" in capsys.readouterr().err) == is_terminal

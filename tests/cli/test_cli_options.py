@@ -117,7 +117,7 @@ def test_no_slice_of_a_series_is_overwritten(folder, capsys):
         assert main("render ct --shape 8 8 -o ct/drr.dcm".split()) == 0
 
 
-def test_a_stack_neither_loses_nor_gains_a_slice(folder, capsys):
+def test_no_output_replaces_or_joins_the_slices_of_a_tiff_stack(folder, capsys):
     (folder / "stack").mkdir()
     Image.fromarray(PIXELS).save("stack/0.tif")
     for output in ("stack/0.tif", "stack/drr.tif"):

@@ -80,7 +80,7 @@ def test_a_joint_may_turn_30_degrees():
     assert result.ok and error(result.pose, poses[2], 2) < 0.6
 
 
-def test_a_fault_of_the_whole_is_every_bodys():
+def test_flipped_xrays_give_every_body_the_status_mirrored():
     flipped = [jf.Xray(xray.image[:, ::-1], xray.camera) for xray in xrays(BENT)]
     results = jf.register_bodies(bodies(), flipped, TRUTH)
     assert [result.status for result in results.values()] == [jf.Status.MIRRORED] * 3
@@ -110,7 +110,7 @@ def test_separate_volumes_are_tracked_through_a_jump():
             assert result.ok and error(result.pose, poses[label], label) < 1
 
 
-def test_the_command_line_places_bodies(tmp_path, monkeypatch, shared_programs):
+def test_the_command_line_places_bodies(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ct = spine().volume
     jf.io.write_volume("ct.nii", ct)
@@ -138,6 +138,6 @@ def test_the_command_line_places_bodies(tmp_path, monkeypatch, shared_programs):
         ({"labels": LABELS, "joints": -1}, "stiffness"),
     ],
 )
-def test_what_cannot_work_is_refused(options, message):
+def test_bad_labels_starts_and_joints_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         jf.register_bodies(spine(), jf.Xray(np.ones((128, 128)), camera()), **options)

@@ -45,7 +45,7 @@ def error(pose, truth):
     return float(jf.mtre(pose, truth, truth.apply(BALLS[:, :3])))
 
 
-def test_metal_lying_any_way_round_is_found_at_its_depth_and_with_its_twin():
+def test_an_implant_is_found_with_no_start_and_its_symmetric_pose_is_an_alternative():
     truth = off((80, 30, -60), 120 * np.asarray(VIEW.direction) + (15, 0, -10))
     result = jf.register(implant(), photograph(truth))
     found, twin = sorted(
@@ -64,7 +64,7 @@ def test_a_prepared_mesh_gives_its_distances_back():
     np.testing.assert_allclose(distances[[20, 5], 40, 40], [14, -1], atol=1e-4)
 
 
-def test_a_run_keeps_to_the_continuous_branch():
+def test_tracking_does_not_flip_between_symmetric_poses():
     count = 6
     true = np.stack([off((2 * n, 0, 20), (0, 0, 0)).matrix for n in range(count)])
     twin = np.stack([off((2 * n, 0, -20), (0, 0, 0)).matrix for n in range(count)])
@@ -84,7 +84,7 @@ def test_a_run_keeps_to_the_continuous_branch():
     chosen = on_one_branch(results)
     np.testing.assert_array_equal(chosen.pose.matrix, true)
     assert chosen.ok.all()
-    # With no lead in any frame, neither branch can be trusted.
+    # If the two poses score the same in every frame, neither can be trusted.
     even = dataclasses.replace(results, alternative_scores=jnp.asarray(0.6 * (scores > 0)))
     assert not on_one_branch(even).ok.any()
 

@@ -25,7 +25,7 @@ PATHS = [jf.render_paths(CT, camera, None, BINS) for camera in CAMERAS]
 
 
 def certain(paths):
-    """Each pixel has a level of its own, whose one clustroid is its path."""
+    """Each pixel has a gray level of its own, whose one clustroid is its path."""
     ones, known = jnp.ones((40, 40)), jnp.ones((40, 40), bool)
     levels, table = jnp.arange(1600, dtype=jnp.int32).reshape(40, 40), paths.reshape(1600, 1, -1)
     maps = ones[..., None], ones, ones, ones, ones, known, known, levels
@@ -35,7 +35,7 @@ def certain(paths):
 FUZZY = [certain(paths) for paths in PATHS]
 
 
-def test_layers_bound_the_emd_and_reach_it_with_every_cut():
+def test_layers_give_a_lower_bound_of_the_emd_that_is_exact_with_one_for_each_bin():
     whole = jf.prepare_layers(CT, BINS, BINS.centers[:-1].tolist())
     exact, brief = (abs(one.of_paths(PATHS[0] - PATHS[1])).sum(-1) for one in (whole, LAYERS))
     np.testing.assert_allclose(exact, jf.emd(*PATHS, BINS), atol=0.01)

@@ -58,7 +58,7 @@ def test_an_exact_camera_beside_a_rough_one_fixes_the_world():
     assert missed_by(result.pose, result.cameras) < 0.5
 
 
-def test_one_view_leaves_the_depth_open_by_its_focal_length():
+def test_an_uncertain_focal_length_adds_to_one_views_variance_in_depth():
     exact, rough = (
         jf.register(spine(), xray(said), NEAR, search=None)
         for said in (camera(), camera().within(degrees=0, mm=0, focal=0.01))
@@ -98,9 +98,7 @@ def test_rough_cameras_are_tracked():
         assert result.ok and missed_by(result.pose, result.cameras, pose) < 0.5
 
 
-def test_the_command_line_refines_the_cameras_of_two_headers(
-    tmp_path, monkeypatch, shared_programs
-):
+def test_the_command_line_refines_the_cameras_of_two_headers(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     jf.io.write_volume("ct.nii", ct := jf.phantoms.lumbar(spacing=2.5))
     geometry = {"sdd": 1100, "sod": 720, "shape": (128, 128), "spacing": 2.2}

@@ -69,12 +69,12 @@ def solve_for_slip(terms, solver):
 @pytest.mark.parametrize(
     "solver", [jf.GaussNewton(), jf.HillClimbing(tolerance=0.02), jf.Optax(optax.adam(0.2))]
 )
-def test_each_solver_takes_steps_of_any_length_on_a_sum_of_terms(solver):
+def test_each_solver_minimizes_a_sum_of_terms_over_two_unknowns(solver):
     springs = [Spring(jnp.array([2.0, 0]), 1.0), Spring(jnp.array([-2.0, 4]), 3.0)]
     np.testing.assert_allclose(solve_for_slip(springs, solver).values, (-1, 3), atol=0.05)
 
 
-def test_an_image_term_sees_unknowns_of_the_camera():
+def test_an_image_term_can_solve_for_a_cameras_principal_point():
     terms = [ImageTerm(jf.NCC()), Spring(jnp.zeros(2), 1e-8)]
     np.testing.assert_allclose(solve_for_slip(terms, jf.GaussNewton()).values, (1.5, -1), atol=0.03)
 
@@ -116,10 +116,10 @@ def test_a_users_solver_ends_at_the_best_of_all_its_steps(solver, best, steps):
     assert found.trace.length == steps
 
 
-def test_a_refinement_that_the_coarse_levels_mislead_ends_no_worse_than_its_start():
+def test_a_refinement_that_coarse_pyramid_levels_mislead_ends_no_worse_than_its_start():
     class Misleading(jf.AbstractLeastSquares):
         def prepare(self, view):
-            # At the coarse levels the X-ray lies a vertebra away.
+            # At the coarse pyramid levels the X-ray lies a vertebra away.
             image = jnp.roll(view.image, 5 * (len(view.image) == 48), 0)
             return jf.LocalNCC().prepare(eqx.tree_at(lambda view: view.image, view, image))
 

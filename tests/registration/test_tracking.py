@@ -39,7 +39,7 @@ def test_frames_may_come_from_a_generator_and_are_not_kept():
         results[0][0]
 
 
-def test_tracking_takes_an_objective_and_a_solver_under_jit():
+def test_tracking_takes_an_objective_and_a_solver_under_jit(unoptimized):
     poses = [off((0.5 * n, 0, 0), (n, 0, -n)) for n in range(1, 4)]
     frames = [jf.Xray(jf.render(spine(), camera(), pose), camera()) for pose in poses]
 

@@ -41,13 +41,13 @@ def test_a_right_pose_in_a_narrow_field_is_ok():
         assert result.ok and mrpd(result.pose) < 1
 
 
-def test_scores_share_one_scale_and_the_error_is_printed():
+def test_the_score_is_the_best_alternatives_and_the_error_is_printed():
     result = jf.register(spine(), xray(), CLOSE)
     assert result.alternative_scores[0] == result.score == result.alternative_scores.max()
     assert "mm across the beam and" in repr(result)
 
 
-def test_a_bent_spine_points_to_register_bodies():
+def test_the_message_for_a_bent_spine_recommends_register_bodies():
     moved = off((6, 0, 0), (6, 0, 3))
     upper = jf.render(spine(), camera(), moved) - jf.render(spine(), camera(), TRUTH)
     drr = jf.render(spine(), camera(), TRUTH) + upper * (np.arange(128) < 40)[:, None]

@@ -1,4 +1,4 @@
-"""The objectives of Liao et al., mostly at the level of their losses."""
+"""The objectives of Liao et al., tested mostly through their losses."""
 
 import equinox as eqx
 import jax
@@ -72,7 +72,7 @@ def test_mapping_restores_the_minimum_after_a_change_of_window():
     assert curves["none"].min() > 0.5
 
 
-def test_eq_9_weighs_its_terms():
+def test_with_prior_weighs_its_two_terms_by_alpha():
     both, alone, plain = (
         losses(objective, XRAYS[0].image, shifted(DRRS[0]), WEIGHT)
         for objective in (jf.WithPrior(PRIOR, PI, 0.3), jf.PriorDivergence(PRIOR), PI)
@@ -81,7 +81,7 @@ def test_eq_9_weighs_its_terms():
 
 
 def test_the_gradient_matches_differences():
-    # The mapping jumps at a level that training left empty, and no slope adds up to a jump.
+    # The mapping jumps at a gray level that training left empty, and no slope adds up to a jump.
     filled = jf.Prior(PRIOR.counts + jnp.eye(256, dtype=jnp.int32))
     objective = jf.WeightedSum((1, jf.PriorDivergence(filled)), (0.5, jf.MutualInformation()))
 
@@ -96,12 +96,12 @@ def test_the_gradient_matches_differences():
     assert np.trapezoid(slopes, dx=0.001) == pytest.approx(values[-1] - values[0], rel=0.1)
 
 
-def test_a_middle_on_an_empty_training_level_has_no_spike_in_its_slope():
+def test_the_smooth_mapping_has_no_spike_in_its_slope_at_an_empty_gray_level():
     slopes = jax.jacfwd(jf.match_smoothly)(jnp.float32([1, 2, 1]), jnp.float32([2, 0, 2]))
     assert abs(slopes).max() < 1
 
 
-def test_pairs_with_other_windows_merge_into_one_ridge():
+def test_pairs_with_different_display_windows_merge_into_one_joint_histogram():
     other = jf.Xray(XRAYS[1].image ** 2, CAMERAS[1], XRAYS[1].mask)
     both = jf.learn_prior(CT, [XRAYS[1], other], [jf.Pose.identity()] * 2)
     assert both.counts.sum() == 2 * PRIOR.counts.sum()
@@ -135,14 +135,14 @@ def test_each_xray_gets_the_prior_of_its_own_view():
     assert prepared(PRIOR, [turned(0), turned(10)])[1] == [True, True]
 
 
-def test_a_view_is_pooled_alike_under_jit():
+def test_merging_priors_of_one_view_adds_their_counts_also_under_jit():
     merged = PRIOR.merge(PRIOR), jax.jit(jf.Prior.merge)(PRIOR, PRIOR)
     assert len(merged[0].views) == 1
     for prior in merged:
         assert prior.nearest(CAMERAS[1].direction)[0].counts.sum() == 2 * PRIOR.counts.sum()
 
 
-def test_a_prior_of_format_1_opens_and_serves_like_views(tmp_path):
+def test_a_prior_of_format_1_opens_and_applies_to_views_of_similar_direction(tmp_path):
     node = {"class": "Prior", "fields": {"counts": {"array": "0"}}}
     old = jf.load(write_archive(tmp_path / "a.npz", node, **{"0": PRIOR.counts}), jf.Prior)
     counts, applies = prepared(old, [turned(0), turned(10)])
@@ -182,17 +182,15 @@ def test_a_prior_of_format_1_opens_and_serves_like_views(tmp_path):
         ),
     ],
 )
-def test_refusals(call, reason):
+def test_bad_objectives_solvers_and_training_pairs_are_refused(call, reason):
     with pytest.raises(ValueError, match=reason):
         call()
 
 
-def test_the_command_line_learns_a_prior_and_climbs_on_two_views(
-    tmp_path, monkeypatch, shared_programs
-):
+def test_the_command_line_learns_a_prior_and_registers_two_views_with_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # The 48-pixel views above have pixels of 5 mm, too coarse for a limit of 2 mm.
-    ct = phantoms.lumbar(3.0)
+    ct = phantoms.lumbar(2.5)
     io.write_volume("ct.nii", ct)
     for name, camera in zip("ab", [camera.resize((128, 128)) for camera in CAMERAS], strict=True):
         pixels = jf.Detector()(jf.render(ct, camera), key=jax.random.key(0))

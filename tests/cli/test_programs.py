@@ -6,7 +6,9 @@ import sys
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
+from scenes import TRUTH, camera, spine, xray
 
 import jaxfluoro as jf
 from jaxfluoro.cli.programs import keeping_programs
@@ -34,7 +36,7 @@ def run(traces, shift, scale):
     assert found["pose"].shift[0] == -shift and found["x"] == scale * shift
 
 
-def test_a_kept_program_serves_new_values_and_no_other_setting(folder):
+def test_a_cached_program_is_reused_for_new_arrays_but_not_for_new_settings(folder):
     traces = []
     for shift, scale in ((1, 2), (2, 2), (3, 5), (4, 2)):
         run(traces, shift, scale)
@@ -54,7 +56,7 @@ def test_a_damaged_program_is_made_anew(folder, damage):
     assert traces == [2, 2]
 
 
-def test_a_new_process_runs_a_kept_program_that_solves_a_system(tmp_path):
+def test_a_new_process_runs_a_cached_program_that_calls_lapack(tmp_path):
     code = """import jax, numpy as np
 from jaxfluoro.cli.programs import keeping_programs
 from jaxfluoro.stages import stage
@@ -70,3 +72,29 @@ with keeping_programs():
     )
     assert first.stdout == "traced\n[[3.0, 0.0], [0.0, 2.0]]\n"
     assert second.stdout == "[[3.0, 0.0], [0.0, 2.0]]\n"
+
+
+def test_two_commands_at_once_fill_one_cache_that_serves_a_third(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    jf.io.write_volume("ct.nii", spine().volume)
+    jf.io.write_pose("pose.json", TRUTH)
+    # The views are of one shape, so that all the commands need the same programs.
+    for name, primary in (("a", 15), ("b", 100), ("c", 60)):
+        jf.io.write_image(f"{name}.tif", xray(camera(primary)).image, camera(primary))
+
+    def learn_priors(*names):
+        line = "-m jaxfluoro prior ct.nii {0}.tif --unit attenuation --pose pose.json -o {0}.npz"
+        commands = [[sys.executable, *line.format(name).split()] for name in names]
+        jobs = [subprocess.Popen(command) for command in commands]
+        assert [job.wait() for job in jobs] == [0] * len(names)
+        for name in names:
+            expected = jf.learn_prior(spine(), jf.read_xray(f"{name}.tif"), TRUTH)
+            np.testing.assert_array_equal(jf.load(f"{name}.npz").counts, expected.counts)
+        files = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+        return {path: path.stat().st_mtime_ns for path in files}
+
+    cached = learn_priors("a", "b")
+    assert {path.parent.name for path in cached} == {"jax", "stages"}
+    assert learn_priors("c") == cached

@@ -71,7 +71,43 @@ def test_a_volume_out_of_view_is_reported():
     assert result.status == jf.Status.OUT_OF_VIEW and "out of view" in result.message
 
 
-def test_a_result_is_saved_whole(tmp_path):
+def test_a_solver_that_stops_short_is_reported_and_the_default_one_finishes():
+    clean = jf.Xray(jf.render(spine(), camera(), TRUTH), camera())
+    # It takes one tiny step at each pyramid level, and so ends about a pixel off.
+    solver = jf.GaussNewton(tolerance=100.0, max_move=1e-3)
+    short = refine(clean, off((0, 0, 0), (1.7, 0, 0)), solver=solver)
+    assert short.status == jf.Status.NOT_CONVERGED and not short.ok
+    assert mrpd(short.pose) > 1 and "more steps" in short.message
+    finished = refine(clean, short.pose)
+    assert finished.ok and mrpd(finished.pose) < 0.15
+
+
+@pytest.mark.parametrize("half", ["upper", "lower"])
+def test_a_radius_finds_the_pose_of_its_own_half_of_a_bent_spine(half):
+    poses = {"upper": off((3, 0, 0), (4, 0, 2)), "lower": off((-3, 0, 0), (-4, 0, -2))}
+    upper, lower = (jf.render(spine(), camera(), pose) for pose in poses.values())
+    bent = jf.Xray(np.where(np.arange(128)[:, None] < 64, upper, lower), camera())
+    target = np.array([0, 0, 50 if half == "upper" else -50])
+    result = jf.register(spine(), bent, TRUTH, target=target, radius=30)
+    points = poses[half].apply(target + 20 * np.eye(3))
+    assert result.ok, result.message
+    assert jf.mrpd(result.pose, poses[half], points, camera()) < 0.3
+    assert jf.mrpd(TRUTH, poses[half], points, camera()) > 3
+
+
+def test_a_parallel_beam_fixes_all_but_the_depth(unoptimized):
+    beam = np.array([0.6, 0.8, 0])
+    steps = {"column_step": (1.28, -0.96, 0), "row_step": (0, 0, -1.6), "shape": (128, 128)}
+    view = jf.Camera.parallel(direction=beam, detector=CENTER, **steps)
+    result = refine(xray(view))
+    assert result.ok, result.message
+    before, after = (jf.mrpd(pose, TRUTH, TARGETS, view) for pose in (NEAR, result.pose))
+    assert after < 0.3 < 5 < before
+    variances, axes = np.linalg.eigh(result.target_covariance((0, 0, 0)))
+    assert abs(axes[:, 2] @ beam) > 0.999 and variances[1] < 2**2 and variances[2] > 10**2
+
+
+def test_a_saved_result_loads_with_every_field(tmp_path):
     result = refine(xray())
     jf.save(tmp_path / "result.npz", result)
     loaded = jf.load(tmp_path / "result.npz")
@@ -79,7 +115,7 @@ def test_a_result_is_saved_whole(tmp_path):
     jax.tree.map(np.testing.assert_array_equal, loaded, result)
 
 
-def test_two_unlike_views_under_jit_and_vmap():
+def test_two_views_of_different_shapes_under_jit_and_vmap(unoptimized):
     side = camera(100, shape=(90, 140), spacing=(3.0, 2.2)).window((0, 139), (1, -1), (90, 140))
     xrays, traces = [xray(), xray(side)], []
 
@@ -161,7 +197,7 @@ def test_bad_arguments_are_refused():
         jf.Search(degrees=-1)
 
 
-def test_the_real_radius_refines_to_one_pose(data):
+def test_a_real_wrist_bone_refines_to_one_pose_from_two_starts(data):
     wrist = jf.datasets.wrist()
     ready = jf.prepare(wrist.radius)
     targets = wrist.pose.apply(ready.corners)

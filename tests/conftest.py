@@ -34,6 +34,10 @@ def mesh():
 @pytest.fixture
 def unoptimized():
     """Compile sooner and run slower, for a test whose large program no other test uses."""
+    from scenes import xray
+
+    with jax.enable_x64(False):
+        xray()  # The shared scene must have the same bits in every test and process.
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)

@@ -6,7 +6,6 @@ import jax
 
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 1)
-    jax.config.update("jax_disable_most_optimizations", True)
     jax.distributed.initialize(
         sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1]
     )
@@ -39,4 +38,7 @@ def study(path, trials, mesh=None):
 
 if __name__ == "__main__":
     mesh = jax.make_mesh((2,), ("batch",))
-    jf.save(f"found{sys.argv[2]}.npz", (drrs(mesh), study("study.csv", trials(), mesh)))
+    images, waiting = drrs(mesh), list(trials())
+    # This compiles sooner but rounds otherwise, so it waits until the study's inputs are made.
+    jax.config.update("jax_disable_most_optimizations", True)
+    jf.save(f"found{sys.argv[2]}.npz", (images, study("study.csv", waiting, mesh)))

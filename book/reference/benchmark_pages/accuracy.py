@@ -116,7 +116,7 @@ def bent_spines() -> Markdown:
     )
     names = {"set": "Spine and condition", "ok but wrong": "Wrong but ok"}
     columns = "set", "vertebrae", "right", "right and ok", "ok but wrong", "median (mm)"
-    shown = [{names.get(c, c.capitalize()): row[c] for c in columns} for row in rows]
+    shown = [{names.get(c) or c.capitalize(): row[c] for c in columns} for row in rows]
     return answer(words, table(shown))
 
 

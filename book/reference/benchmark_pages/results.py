@@ -43,8 +43,8 @@ def grouped(rows: Iterable[Row], *columns: str) -> dict[Any, list[Row]]:
     """The rows by their cell in one column, or by their cells in several."""
     groups: dict[Any, list[Row]] = {}
     for row in rows:
-        key = tuple(row[column] for column in columns)
-        groups.setdefault(key if len(key) > 1 else key[0], []).append(row)
+        key = [row[column] for column in columns]
+        groups.setdefault(tuple(key) if len(key) > 1 else key[0], []).append(row)
     return groups
 
 

@@ -74,7 +74,7 @@ def dots(ax: Axes, series: Mapping[str, Sequence[float]]) -> None:
     """For each series, one dot on each line. NaN leaves a line empty."""
     shifts = np.linspace(-0.35, 0.35, len(series) + 2)[1:-1]
     for index, (label, found) in enumerate(series.items()):
-        style = {"color": (BLUE, ORANGE, GREEN, GRAY)[index % 4], "marker": "osD^"[index % 4]}
+        style: Row = {"color": (BLUE, ORANGE, GREEN, GRAY)[index % 4], "marker": "osD^"[index % 4]}
         lines = np.arange(len(found)) + shifts[index]
         ax.plot(found, lines, linestyle="", markersize=5, label=label, clip_on=False, **style)
 

@@ -44,7 +44,7 @@ def verdicts(*, is_real: bool) -> Markdown:
     groups = grouped(rows, "group")
     counts = np.array([outcomes(group) for group in groups.values()])
     shares = 100 * counts / counts.sum(1, keepdims=True)
-    figure, (ax,) = panels(GROUPS.get(name, name) for name in groups)
+    figure, (ax,) = panels(GROUPS.get(name) or name for name in groups)
     for index, (label, color) in enumerate(OUTCOMES.items()):
         left = shares[:, :index].sum(1)
         bars = ax.barh(range(len(groups)), shares[:, index], 0.75, left, color=color, label=label)

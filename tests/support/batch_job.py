@@ -38,4 +38,7 @@ def study(path, trials, mesh=None):
 
 if __name__ == "__main__":
     mesh = jax.make_mesh((2,), ("batch",))
-    jf.save(f"found{sys.argv[2]}.npz", (drrs(mesh), study("study.csv", trials(), mesh)))
+    images, waiting = drrs(mesh), list(trials())
+    # This compiles sooner but rounds otherwise, so it waits until the study's inputs are made.
+    jax.config.update("jax_disable_most_optimizations", True)
+    jf.save(f"found{sys.argv[2]}.npz", (images, study("study.csv", waiting, mesh)))

@@ -44,8 +44,6 @@ _STRAIGHT = 2.5
 _Z = np.array([0, 0, 1], np.float32)
 # The shifts, in pixels, at which a template lies wholly inside the DRR.
 _SHIFTS = np.indices((SIDE, SIDE), np.float32).reshape(2, -1).T - SIDE // 2
-# The corners of the range that staggered directions move their tiles to, in turn.
-_CORNERS = np.array([(1, 1), (-1, -1), (1, -1), (-1, 1)], np.float32)
 
 
 class Placement(NamedTuple):
@@ -97,11 +95,10 @@ def correlate(
         extent = apply(turn, placement.extent)[:, :2]
         middle, half = extent.mean(0), extent.std(0) + placement.reach
         low, high = middle - half, middle + half
-        # The range is generous, so its outermost part is not worth another row of tiles. It is left
-        # to the staggered directions, which each move their tiles into one of its corners.
-        tiles = jnp.nan_to_num(jnp.round(2 * half / frame.width)).clip(1, 32).astype(jnp.int32)
-        margin = jnp.maximum(half - tiles * frame.width / 2, 0)
-        middle += hypotheses.is_staggered * margin * jnp.asarray(_CORNERS)[direction % 4]
+        # The range is generous, so its outermost part is at first not worth another row of tiles.
+        tiles = 2 * half / frame.width
+        tiles = jnp.where(hypotheses.is_staggered, jnp.ceil(tiles), jnp.round(tiles))
+        tiles = jnp.nan_to_num(tiles).clip(1, 32).astype(jnp.int32)
 
         def placed(offset: Float[Array, "2"]) -> Float[Array, "4 4"]:
             return affine(turn, jnp.append(-offset, frame.distance) - apply(turn, placement.anchor))

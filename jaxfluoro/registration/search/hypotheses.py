@@ -56,7 +56,8 @@ class Hypotheses(NamedTuple):
         template_count: How many of those pairs are used.
         most_turn: The largest rotation, in radians, by which the start may be off.
         most_shift: The largest shift across the beam, in mm, by which it may be off.
-        is_staggered: Whether these hypotheses fill the gaps that others left.
+        is_staggered: Whether these hypotheses fill the gaps that others left, the edge of the
+            range included.
     """
 
     directions: Float[ArrayLike, "directions 2"]

@@ -26,7 +26,7 @@ from ..views import View
 from .ranking import Scored
 
 # A pose may match if, in some view, the `Match`'s significance times its agreement is this high.
-# In simulated X-rays, unrelated poses stayed under 3, and right ones were above 10.
+# In simulated X-rays, most wrong poses stay under 3, and right ones reach about 10 or more.
 _LEAST_EVIDENCE = 3.5
 _MOST_POSES = 3
 
@@ -39,8 +39,8 @@ def any_may_match(volume: VolumePyramid, views: View, region: Region, ranked: Sc
 
     def try_next(number: Any) -> tuple[Any, Any, Any]:
         halved, drrs = _halved(volume, views, region, poses, order[number])
-        unused: Any = None
-        match: Any = match_of(halved, Fit(np.zeros(len(drrs), np.float32), unused, unused, drrs))
+        unused: Any = np.zeros(len(drrs), np.float32)
+        match: Any = match_of(halved, Fit(unused, unused, unused, drrs))
         passes = xp.any((match.significance * match.agreement > _LEAST_EVIDENCE) | match.is_blank)
         return number + 1, passes, (number + 1 < (losses[order] < 0).sum()) & ~passes
 

@@ -35,6 +35,9 @@ from .survey import has_small_core, survey_of
 # - correlate again, over the whole range and with directions between those that were tried;
 # - with one view and no start, repeat the first round at an unusual distance from the source.
 _FROM_START, _FIRST, _MORE_STARTS, _STAGGERED, _UNUSUAL = range(-1, 4)
+# Of n hypotheses, this many times the square root of n are screened: all the starts for a range of
+# 45 degrees, and a quarter of them for the default one.
+_STARTS_PER_ROOT = 2.3
 
 
 class _Progress(NamedTuple):
@@ -151,7 +154,7 @@ def _worth_screening(hypotheses: Hypotheses, is_small: Any) -> Any:
     A small body is tried at every place in the X-ray as well, so it gets all of its starts.
     """
     xp = library(hypotheses, is_small)
-    count = xp.sqrt(hypotheses.direction_count * hypotheses.template_count)
+    count = _STARTS_PER_ROOT * xp.sqrt(hypotheses.direction_count * hypotheses.template_count)
     return xp.where(is_small, STARTS, xp.clip(count, 2 * BATCH, STARTS)).astype(np.int32)
 
 

@@ -82,7 +82,7 @@ def test_register_reports_a_failure_in_three_styles_and_names_no_patient(monkeyp
     Path("plan.csv").write_text("label,x,y,z\nSecret,1,2,3\n")
     drawn = []
     monkeypatch.setattr(
-        "jaxfluoro.plot.report.pictures.draw_named", lambda _, items, *__: drawn.extend(dict(items))
+        "jaxfluoro.plot.report.pictures.draw_plan", lambda _, plan, *__, ax: drawn.extend(plan)
     )
     assert main("register Secret.nii Secret.dcm --plan plan.csv --report Secret.html".split()) == 1
     page = Page("Secret.html")

@@ -77,7 +77,7 @@ def test_emd_is_the_wasserstein_distance_of_unequal_bins():
     np.testing.assert_allclose(jf.emd_matrix(a, b, BINS), wanted, rtol=1e-4)
     back = jax.jit(lambda paths: unembed(embed(paths, BINS), BINS))(a)
     np.testing.assert_allclose(back, 120 * a / a.sum(1, keepdims=True), atol=1e-3)
-    with pytest.raises(ValueError, match="as the bins do"):
+    with pytest.raises(ValueError, match="one entry for each bin"):
         jf.emd(a[:, :5], b, BINS)
 
 

@@ -98,7 +98,7 @@ def registrations() -> Markdown:
         f"{usual['Later calls']}**, after a first call of {usual['First call']}."
     )
     for row in [row for row in rows if "xvr" in row][:1]:
-        cold = row.get("xvr" + COLD) or row["xvr, over our cold time"]
+        cold = row["xvr" + COLD]
         words += (
             f" From a near start, xvr takes {number(row['xvr'])} times as long as we do, or "
             f"{number(cold)} times if our compiling is counted. It ran without its network."

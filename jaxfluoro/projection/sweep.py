@@ -4,7 +4,7 @@ On a GPU each iteration of a loop is a kernel launch, so many slices go into one
 Elsewhere, the rays are taken in tiles.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -42,9 +42,16 @@ def sweep(grid: Grid, rays: Rays, slopes: bool) -> Sums:
     def fused(arrays: Any) -> Sums:
         return _fused(*eqx.combine(arrays, constants), slopes=slopes)
 
+    looped = _looped(constants, slopes, is_batch=False)
+    return jax.lax.platform_dependent(arrays, cuda=fused, rocm=fused, default=looped)
+
+
+def _looped(constants: Any, slopes: bool, is_batch: bool) -> Callable[[Any], Sums]:
+    """`_tiled` as a function of its arrays, with a rule of its own for `vmap`."""
+
     @custom_vmap
     def looped(arrays: Any) -> Sums:
-        return _tiled(*eqx.combine(arrays, constants), slopes=slopes)
+        return _tiled(*eqx.combine(arrays, constants), slopes=slopes, is_batch=is_batch)
 
     @looped.def_vmap
     def _(size: int, batched: Any, arrays: Any) -> tuple[Sums, list[bool]]:
@@ -56,10 +63,11 @@ def sweep(grid: Grid, rays: Rays, slopes: bool) -> Sums:
             joined = jax.tree.map(
                 lambda part: jnp.broadcast_to(part, (size, part.shape[-1])).ravel(), arrays[1]
             )
-            sums = [part.reshape(size, -1) for part in looped((arrays[0], joined))]
+            sums = _looped(constants, slopes, is_batch or size > 1)((arrays[0], joined))
+            sums = [part.reshape(size, -1) for part in sums]
         return sums, [True] * len(sums)
 
-    return jax.lax.platform_dependent(arrays, cuda=fused, rocm=fused, default=looped)
+    return looped
 
 
 def _joined(grid: Grid, some: Sequence[Array], more: Sequence[Array]) -> Sums:
@@ -109,7 +117,7 @@ def _fused(grid: Grid, rays: Rays, slopes: bool) -> Sums:
     return jax.lax.fori_loop(jnp.int32(0), chunks, add, [jnp.zeros_like(rays.x)] * (1 + 4 * slopes))
 
 
-def _tiled(grid: Grid, rays: Rays, slopes: bool) -> Sums:
+def _tiled(grid: Grid, rays: Rays, slopes: bool, is_batch: bool) -> Sums:
     def add(sums: Sums, chunk: Chunk) -> tuple[Sums, Float[Array, ""]]:
         terms = _terms(grid, chunk, slopes)
         if grid.convert is not None:
@@ -121,6 +129,9 @@ def _tiled(grid: Grid, rays: Rays, slopes: bool) -> Sums:
     in_place = _IN_PLACE_SLOPES_CHUNK if slopes else _IN_PLACE_CHUNK
     slices = _CHUNK if grid.convert is None else in_place
     walk = Walk(slices, lambda zeros: [zeros] * (5 if slopes else 1), add, partial(_reduce, grid))
+    # Small images of a fine volume wait for memory, so a tile takes many of them and no segments.
+    if is_batch and grid.most_slices is not None:
+        walk = walk._replace(segments=1)
     if rays.is_whole:
         return over_tiles(grid, rays, walk)
 

@@ -26,7 +26,8 @@ _SEGMENTS = 32768
 _WIDTH = 256
 # Rays are grouped in blocks of this many. A block with several axes is visited once for each.
 _BLOCK = 8
-# An image is cut into this many tiles, as far as each then has a number of rays in this range.
+# An image is cut into about this many tiles, as far as each then has a number of rays in this
+# range. A volume with too few slices for segments gets larger tiles instead.
 _TILES, _SMALLEST, _LARGEST = 8, 2048, 8192
 # Segments leave a ray at least this many iterations, since its last one is partly wasted.
 _ITERATIONS = 8
@@ -102,13 +103,17 @@ def _tile_shape(rays: int, is_shared: bool, depth: int | None, walk: Walk) -> tu
 
     Small tiles waste little where one axis's rays end, and segments keep the kernels large.
     """
-    tiles = max(round(rays / _LARGEST), min(_TILES, rays // _SMALLEST), 1)
-    tiles = max(round(rays / _SEGMENTS), 1) if is_shared else tiles
-    size = -(-rays // (tiles * walk.width)) * walk.width
     # A pyramid level, whose shape is unknown here, is about as fine as its image.
-    depth = depth or math.isqrt(min(rays, _LARGEST))
-    most = min(_SEGMENTS // size, depth // (_ITERATIONS * walk.slices))
-    return size, walk.segments or 2 ** int(math.log2(max(1, most)))
+    most = (depth or math.isqrt(min(rays, _LARGEST))) // (_ITERATIONS * walk.slices)
+    if is_shared or walk.segments == 1:
+        tiles = round(rays / _SEGMENTS)
+    elif depth:
+        largest = max(_LARGEST, _SEGMENTS // max(1, most))
+        tiles = max(round(rays / largest), min(_TILES // 2, rays // _SMALLEST))
+    else:
+        tiles = max(round(rays / _LARGEST), min(_TILES, rays // _SMALLEST))
+    size = -(-rays // (max(1, tiles) * walk.width)) * walk.width
+    return size, walk.segments or 2 ** int(math.log2(max(1, min(most, _SEGMENTS // size))))
 
 
 def _nonzero(flags: Bool[Array, " n"], spare: int) -> tuple[UInt32[Array, " m"], Int32[Array, ""]]:

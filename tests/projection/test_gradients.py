@@ -133,7 +133,7 @@ def test_the_gpus_kernel_gives_the_same_values_and_gradients(monkeypatch, sample
         return (project(grid, camera, pose.perturb(twist)) * WEIGHTS).sum()
 
     kernel = Mock(wraps=sweep._fused)
-    monkeypatch.setattr(sweep, "_tiled", kernel)
+    monkeypatch.setattr(sweep, "_tiled", lambda *both, slopes, is_batch: kernel(*both, slopes))
     found = [fused(ZERO, *view) for view in views]
     assert kernel.called
     for leaf, wanted in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):

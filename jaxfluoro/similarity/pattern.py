@@ -31,7 +31,7 @@ def pattern_intensity(
     Args:
         a: An image [rows, columns].
         b: A second image, on the same intensity scale.
-        sigma: The value of |d(x) - d(y)| at which a pair contributes 1/2. The default is 10/255 of
+        sigma: The size of d(x) - d(y) at which a pair contributes 1/2. The default is 10/255 of
             the larger of the two images' ranges within the mask, which corresponds to the paper's
             10 gray levels at any scale.
         radius: Two distinct pixels form a pair if they are less than this many pixels apart.

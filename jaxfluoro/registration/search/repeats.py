@@ -152,7 +152,8 @@ def pivot_moves(
 def _aligned(start: Pose, pose: Pose, center: Float[ArrayLike, "3"], camera: Camera) -> Any:
     """The matrix of `start`, shifted across the beam until its pivot lies over that of `pose`."""
     xp = library(start, pose, center, camera)
-    (move,) = pivot_moves(Pose(jnp.asarray(xp.asarray(pose.matrix)[None])), start, pose, center)
+    stack = Pose(jnp.asarray(xp.asarray(pose.matrix)[None]))
+    move = xp.asarray(pivot_moves(stack, start, pose, center))[0]
     beam = xp.asarray(camera.direction)
     across = move - beam * (move * beam).sum()
     return xp.asarray(start.matrix) + xp.pad(across[:, None], ((0, 1), (3, 0)))

@@ -80,7 +80,7 @@ def find_repeats(
 
     # The poses to shift: the checked one, itself for each repeat, and then the start.
     bases = xp.stack([xp.asarray(pose.matrix)] * (REPEATS + 1))
-    if has_start := is_part and start is not None:
+    if is_part and start is not None:
         aligned = _aligned(start, pose, center, xrays[0].require_camera())
         bases = xp.concatenate([bases, aligned[None]])
 
@@ -93,7 +93,7 @@ def find_repeats(
             shifts, heights = _peaks(*map(xp.asarray, images))
             return (shifts[..., None] * xp.asarray(steps)).sum(1), heights
 
-        if not has_start:
+        if len(bases) == REPEATS + 1:
             return peaks_at(bases[0])
         pairs = zip(peaks_at(bases[0]), peaks_at(bases[-1]), strict=True)
         return tuple(xp.concatenate([own, other[1:2]]) for own, other in pairs)

@@ -6,6 +6,7 @@ import numpy as np
 from scenes import TARGETS, TRUTH, camera, mrpd, off, spine, xray
 
 import jaxfluoro as jf
+from jaxfluoro.registration.candidates import single_candidate
 
 FAR = off((18, -15, 17), (35, -30, 38))
 
@@ -43,6 +44,14 @@ def test_a_search_reaches_what_the_solver_alone_does():
     start, search = jf.Pose.from_euler((2, 1, 3), (10, 11, 13)), jf.Search(7, 40)
     result = jf.register(spine(), jf.Xray.from_intensity(pixels, view), start, search=search)
     assert result.ok and jf.mtre(result.pose, jf.Pose.identity(), 50 * np.eye(3)) < 0.5
+
+
+def test_a_search_that_ends_short_of_a_match_is_refined_from_the_coarsest_level(monkeypatch):
+    beside = single_candidate(off((4, -3, 4), (7, -9, 6)))._replace(confidence=np.float32(0.5))
+    monkeypatch.setattr("jaxfluoro.registration.search.proposal.find", lambda *_: beside)
+    result = jf.register(spine(), xray(), FAR)
+    assert result.ok and mrpd(result.pose) < 0.15
+    assert result.history.levels[0] < result.history.trimmed().levels[-1]
 
 
 def test_other_anatomy_is_not_ok():

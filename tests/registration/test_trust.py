@@ -37,6 +37,7 @@ def test_the_right_vertebra_is_found_after_a_wrong_one_has_drifted_in_depth():
     result = jf.register(ct, jf.Xray.from_intensity(pixels, view), start, labels=2, search=None)
     assert result.status == jf.Status.AMBIGUOUS
     assert jf.mrpd(result.alternatives[1], truth, np.asarray(result.center)[None], view) < 2
+    assert result.alternative_scores[2] < result.alternative_scores[1] / 2
 
 
 def test_tracking_does_not_follow_a_jump_onto_the_next_vertebra():

@@ -1,8 +1,10 @@
 """Choosing where the solver starts: at the user's pose, at the landmarks', or at a search's."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Bool
@@ -106,7 +108,10 @@ def _about(
         assert start is not None
         return unsearched(values_at(start, xrays), start, ALL_LEVELS)
     candidates = find(volume, xrays, region, start, search, is_brief, is_near)
-    levels = FROM_COARSE if refines(xrays) else ONLY_FINEST
+    usual, xp = FROM_COARSE if refines(xrays) else ONLY_FINEST, library(candidates)
+    # A pose that does not match yet may lie too far off for the finest pyramid level to reach.
+    is_short = (xp.asarray(candidates.confidence) < 1) & ~xp.asarray(candidates.is_hopeless)
+    levels = jax.tree.map(partial(xp.where, is_short), ALL_LEVELS, usual)
     return Proposal(values_at(best_of(candidates), xrays), levels, candidates)
 
 

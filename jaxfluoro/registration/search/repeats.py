@@ -46,6 +46,8 @@ _SIDE, _REACH = 64, 75.0
 _CLOSE = 0.3
 # Peaks that are nearer to each other than this many pixels count as one.
 _APART = 6
+# Shifts that differ by less than this many mm lead to the same repeat.
+_SAME = 10.0
 
 
 class Repeats(NamedTuple):
@@ -131,7 +133,11 @@ def find_repeats(
     # A repeat that has kept less than half of its shift has slid back to the pose itself.
     moves, shifts = pivot_moves(poses, pose, pose, center), shifts[1:]
     is_apart = (moves * shifts).sum(1) > (shifts**2).sum(1) / 2
-    return Repeats(poses, is_apart * scores[1:] / xp.maximum(scores[0], 1e-6))
+    shares = is_apart * scores[1:] / xp.maximum(scores[0], 1e-6)
+    # The pose and the start may lead to one repeat, which is then listed once.
+    is_same = ((shifts[:, None] - shifts) ** 2).sum(-1) < _SAME**2
+    ranks = xp.argsort(xp.argsort(-shares, stable=True))
+    return Repeats(poses, shares * ~(is_same & (ranks < ranks[:, None])).any(1))
 
 
 def pivot_moves(

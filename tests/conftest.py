@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -11,9 +12,9 @@ shape_checks.install()
 
 #: These start first, so that neither worker is left with a long file when the other has finished.
 SLOWEST_FILES = """
-    test_register test_segmentation test_bodies test_batch test_cli test_rough_cameras test_search
-    test_export test_solve test_implants test_prior test_trust test_tracking test_path_space
-    test_register_gradient test_x64 test_programs test_gradients test_projector test_mesh
+    test_register test_segmentation test_export test_projector test_bodies test_batch test_cli
+    test_rough_cameras test_search test_solve test_implants test_prior test_trust test_tracking
+    test_path_space test_register_gradient test_x64 test_programs test_gradients test_mesh
 """.split()
 
 
@@ -46,6 +47,8 @@ def unoptimized():
 def pytest_configure(config):
     """Give this run four CPU devices, and a compilation cache that the xdist workers share."""
     jax.config.update("jax_num_cpu_devices", 4)
+    # Tracing makes millions of objects, and few of them are garbage.
+    gc.set_threshold(100_000)
     # xdist would start with the files that have the most tests, and those are the quick ones.
     config.option.loadscopereorder = False
     if not hasattr(config, "workerinput"):

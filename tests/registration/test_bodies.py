@@ -110,15 +110,15 @@ def test_separate_volumes_are_tracked_through_a_jump():
             assert result.ok and error(result.pose, poses[label], label) < 1
 
 
-def test_separate_volumes_start_from_their_own_clicks():
-    volumes, clicks = {"upper": parts()[0][2], "lower": parts()[0][4]}, {}
-    for name, label in (("upper", 2), ("lower", 4)):
-        points = volumes[name].center + 25 * np.eye(3)
+def test_landmarks_may_be_given_for_each_body():
+    clicks = {}
+    for label in (2, 4):
+        points = parts()[0][label].center + 25 * np.eye(3)
         pixels = np.stack([view.project(BENT[label].apply(points)) for view in CAMERAS])
-        clicks[name] = jf.Landmarks(points, pixels + 0.5)
-    results = jf.register_bodies(volumes, xrays(BENT), landmarks=clicks)
-    for name, label in (("upper", 2), ("lower", 4)):
-        assert results[name].ok and error(results[name].pose, BENT[label], label) < 1
+        clicks[label] = jf.Landmarks(points, pixels + 0.5)
+    results = jf.register_bodies(bodies(), xrays(BENT), landmarks=clicks)
+    for label, result in results.items():
+        assert result.ok and error(result.pose, BENT[label], label) < 1
 
 
 def test_the_command_line_places_bodies(tmp_path, monkeypatch):

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import Array, Float
 
+from ..control import take
 from ..devices import replicate, spread
+from ..geometry.camera import Camera
 from ..geometry.checks import Numbers
 from ..geometry.errors import mrpd, mtre
 from ..geometry.pose import Pose, checked_points
@@ -17,10 +20,13 @@ from ..geometry.volume import Volume
 from ..geometry.xray import Xray
 from ..io.files import PathLike
 from ..projection.prepared import Prepared, prepare
+from ..projection.pyramid import Outline
 from ..registration.job import Job, checked_job, checked_region, checked_xrays
+from ..registration.region import Region, pivot
 from ..registration.register import DEFAULT_SEARCH, run_job
-from ..registration.result import Result
+from ..registration.result import CUBE, Result
 from ..registration.search import Search
+from ..stages import stage
 from .checksum import (
     checksum,
     is_printed,
@@ -47,7 +53,8 @@ class Trial(NamedTuple):
         truth: The true pose, if the table should have errors.
         targets: Points [..., 3] in the volume's frame, at which errors are measured and predicted.
             Unlike those of `mtre`, they are not in the cameras' world. By default, the corners of a
-            100 mm cube about the pivot.
+            100 mm cube about the pivot. With a `truth`, the first view sets that pivot at the true
+            pose, so that all methods are scored at the same points.
         notes: More columns, such as `{"photons": 1e5}`. All trials must have the same ones.
     """
 
@@ -144,7 +151,7 @@ def study(
                     inputs + inputs[-1:] * (step - len(chunk)), shared, mesh, size
                 )
                 pairs = zip(chunk, results, strict=False)
-                table.append([row | _outcome(trial, result) for (trial, row), result in pairs])
+                table.append([row | _outcome(job, trial, result) for (trial, row), result in pairs])
                 bar.update(len(chunk))
     return [table.rows[name] for name in names]
 
@@ -189,14 +196,26 @@ def _trial_checksum(kind: Callable[[Any], str], method: str, trial: Trial) -> st
     return kind((method, _inputs(trial), trial.truth, targets, sorted(_notes(trial).items())))
 
 
-def _outcome(trial: Trial, result: Result) -> Row:
+@stage
+def _true_targets(
+    outline: Outline, region: Region, camera: Camera, truth: Pose
+) -> Float[Array, "8 3"]:
+    """The default targets of a result that is exactly right, in the volume's frame."""
+    center = pivot(outline, take(camera, None), truth, region)
+    return truth.inverse().apply(center + CUBE)
+
+
+def _outcome(job: Job, trial: Trial, result: Result) -> Row:
+    assert isinstance(trial.xrays, list)
     pose, truth, targets = result.pose, trial.truth, trial.targets
-    if targets is None:
+    camera = trial.xrays[0].require_camera()
+    if targets is None and truth is not None:
+        targets = _true_targets(job.volume.outline, job.region, camera, truth)
+    elif targets is None:
         targets = pose.inverse().apply(result.default_targets())
     numbers = {"score": result.score, "predicted_error_mm": result.target_error(targets).mean()}
     if truth is not None:
-        assert isinstance(trial.xrays, list)
-        places, camera = truth.apply(targets), trial.xrays[0].require_camera()
+        places = truth.apply(targets)
         numbers |= {
             "mtre_mm": mtre(pose, truth, places),
             "mrpd_mm": mrpd(pose, truth, places, camera),

@@ -46,7 +46,8 @@ class Status(enum.IntEnum):
     CLICKS_DISAGREE = 9
 
 
-_CUBE = 100 * (np.indices((2, 2, 2), np.float32).reshape(3, -1).T - 0.5)
+#: The default targets, as offsets in mm from the pivot.
+CUBE = 100 * (np.indices((2, 2, 2), np.float32).reshape(3, -1).T - 0.5)
 _MESSAGES = {
     Status.OK: "the volume matches the X-rays at this pose",
     Status.POOR_MATCH: (
@@ -172,7 +173,7 @@ class Result(AbstractStack):
         That is the frame that `mtre` takes. For `target_error`, which takes points in the volume's
         frame, pass `result.pose.inverse().apply(result.default_targets())`.
         """
-        return self.center + _CUBE
+        return self.center + CUBE
 
     def target_covariance(self, points: Numbers) -> Float[Array, "*n 3 3"]:
         """How uncertain the registered place of each point [..., 3] in the volume's frame is.
@@ -200,7 +201,7 @@ class Result(AbstractStack):
 
     def error_in_words(self) -> str:
         """The predicted error at `default_targets`. This works for one result, outside jit only."""
-        motion = _motion(np.asarray(self.center) + _CUBE, np.asarray(self.center))
+        motion = _motion(np.asarray(self.center) + CUBE, np.asarray(self.center))
         spread = (motion @ np.asarray(self.covariance, float) @ motion.mT).mean(0)
         if not self.cameras:
             return f"predicted error {_in_mm(np.trace(spread))}"

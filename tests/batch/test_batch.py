@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 from batch_job import drrs, starts, study, trials
-from scenes import TRUTH, camera, mrpd, spine, xray
+from scenes import TRUTH, camera, mrpd, off, spine, xray
 
 import jaxfluoro as jf
 from jaxfluoro.registration.register import run_job
@@ -48,6 +48,15 @@ def test_a_studys_rows_hold_each_registration(alone):
         assert row["mrpd_mm"] < 0.2 and row["mrpd_mm"] <= row["mtre_mm"] < row["start_mtre_mm"]
     assert [row["name"] for row in rows] == ["=0", "=1", "=2", "=3", "=4"]
     assert next(csv.DictReader(path.read_text().splitlines()))["name"] == "'=0"
+
+
+def test_a_start_has_the_same_error_wherever_its_trial_ends(tmp_path):
+    start = off((20, 0, 0), (0, 0, 60))
+    views = {"found": xray(), "misled": xray(pose=start)}
+    cases = [jf.batch.Trial(name, view, start, TRUTH) for name, view in views.items()]
+    first, second = study(tmp_path / "s.csv", cases)
+    assert abs(first["mtre_mm"] - second["mtre_mm"]) > 1
+    assert first["start_mtre_mm"] == second["start_mtre_mm"] > 50
 
 
 def test_four_devices_give_the_results_of_one(alone, mesh, tmp_path, unoptimized):

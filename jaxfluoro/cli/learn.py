@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     def progress(stage: str, done: int, total: int) -> None:
         if stage not in bars:
-            bars[stage] = tqdm(desc=stage, total=total)
+            bars[stage] = tqdm(desc=stage, total=total, disable=None)
         bars[stage].update(done - bars[stage].n)
         if done == total:
             bars[stage].close()

@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     common.check_outputs(arguments, "output", "figure", "save")
     signatures, (xray,) = io.load(arguments.signatures, Signatures), common.xrays_from(arguments)
     foreign = None if arguments.foreign is None else _read_foreign(arguments.foreign)
-    with tqdm(desc="segmenting", total=2, leave=False) as bar:
+    with tqdm(desc="segmenting", total=2, leave=False, disable=None) as bar:
         fuzzy = segment(signatures, xray, arguments.method, foreign=foreign)
         names = ("air", "soft_tissue", "bone", "uncertainty", "known", "foreign")
         maps = np.dstack([getattr(fuzzy, name) for name in names])

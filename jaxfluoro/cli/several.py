@@ -104,6 +104,6 @@ def advice_on_starts(keys: Sequence[Any], starts: Any) -> dict[Any, str]:
     """The advice for each separate body that had no starting pose, in case it is not found."""
     if starts is not None and not isinstance(starts, Mapping):
         return {}
-    words = "It had no start, and a search alone can miss a body. Give a rough pose with --start"
+    words = "It had no start, and a search alone can go wrong. Give a rough pose with --start"
     unstarted = (key for key in keys if isinstance(key, str) and key not in (starts or {}))
     return {key: f"{words} {key}=FILE" for key in unstarted}

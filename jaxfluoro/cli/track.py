@@ -3,6 +3,7 @@
 import argparse
 import contextvars
 import dataclasses
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -69,7 +70,10 @@ def run(arguments: argparse.Namespace) -> int:
         bodies = prepare_bodies(common.volume_from(arguments), keys)
     else:
         bodies = study.volumes if study else volumes_from(arguments, arguments.body)
-    with progress_bar(len(runs[0]), len(runs[0]) > 1) as bar, showing_searches() as clear:
+    with (
+        progress_bar(len(runs[0]), len(runs[0]) > 1 and sys.stderr.isatty()) as bar,
+        showing_searches() as clear,
+    ):
 
         def frames() -> Iterator[list[Xray]]:
             for instant in _read_ahead(runs):

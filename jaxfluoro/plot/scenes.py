@@ -136,7 +136,7 @@ def _layout(traces: Sequence[dict[str, Any]], cameras: Sequence[Camera]) -> dict
     }
     body = np.array([traces[0][axis][0] for axis in "xyz"])
     center = 0.5 * ratios * (body - (low + high) / 2) / (high - low)
-    view = {"center": center, "eye": center + 1.65 * _toward_viewer(cameras)}
+    view = {"center": center, "eye": center + 1.95 * _toward_viewer(cameras)}
     camera = {name: dict(zip("xyz", point, strict=True)) for name, point in view.items()}
     shape = {"aspectmode": "manual", "aspectratio": dict(zip("xyz", ratios, strict=True))}
     return {

@@ -57,8 +57,9 @@ _MESSAGES = {
         "where dense), or the camera may be wrong"
     ),
     Status.AMBIGUOUS: (
-        "a distinct pose, such as the next vertebra, fits about as well or better. See "
-        "result.alternatives, then start from the right one, give landmarks or add a view"
+        "a distinct pose, such as the next vertebra or an implant's symmetric twin, fits about as "
+        "well or better. Start from the right one (result.alternatives holds both), give landmarks "
+        "or add a view"
     ),
     Status.OUT_OF_VIEW: (
         "the volume is out of view. Check the cameras and the starting pose, or give no pose"
@@ -221,7 +222,9 @@ class Result(AbstractStack):
         own = (motion @ np.asarray(self.view_covariances, float)[0] @ motion.mT).mean(0)
         in_view = np.abs(np.diag(axes @ own @ axes.T))[1:].sum()
         is_better = bool(in_view < sum(across) / 4)
-        return words + is_better * f", but {_in_mm(in_view)} across it with the corrected camera"
+        return (
+            words + is_better * f" in the room, but only {_in_mm(in_view)} as drawn on that X-ray"
+        )
 
     def _batch_shape(self) -> tuple[int, ...]:
         return np.shape(self.status)

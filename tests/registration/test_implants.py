@@ -87,6 +87,12 @@ def test_tracking_does_not_flip_between_symmetric_poses():
     # If the two poses score the same in every frame, neither can be trusted.
     even = dataclasses.replace(results, alternative_scores=jnp.asarray(0.6 * (scores > 0)))
     assert not on_one_branch(even).ok.any()
+    # A later frame is ok beside the one before, so it is only as sure as the first.
+    steady = jf.Pose(jnp.asarray(np.stack([true, twin, twin, twin], 1)))
+    for first in (jf.Status.AMBIGUOUS, jf.Status.OK):
+        status = jnp.full(count, int(jf.Status.OK)).at[0].set(int(first))
+        run = on_one_branch(dataclasses.replace(even, status=status, alternatives=steady))
+        assert run.status.tolist() == [first] * count
 
 
 def test_a_round_template_is_found_at_its_place_and_roll():

@@ -7,6 +7,7 @@ from scenes import TARGETS, TRUTH, camera, mrpd, off, spine, xray
 
 import jaxfluoro as jf
 from jaxfluoro.registration.candidates import single_candidate
+from jaxfluoro.registration.search import rounds
 
 FAR = off((18, -15, 17), (35, -30, 38))
 
@@ -52,6 +53,20 @@ def test_a_search_that_ends_short_of_a_match_is_refined_from_the_coarsest_level(
     result = jf.register(spine(), xray(), FAR)
     assert result.ok and mrpd(result.pose) < 0.15
     assert result.history.levels[0] < result.history.trimmed().levels[-1]
+
+
+def test_a_good_match_far_outside_the_range_does_not_end_the_search(monkeypatch):
+    drifted = single_candidate(off((0, 0, 0), 110 * camera().direction))
+    refine, calls = rounds.refine_candidates, []
+
+    def misled_at_first(*arguments):
+        found, refined = refine(*arguments)
+        calls.append(1)
+        return drifted._replace(confidence=np.float32(3)) if len(calls) == 1 else found, refined
+
+    monkeypatch.setattr(rounds, "refine_candidates", misled_at_first)
+    result = jf.register(spine(), xray(), off((3, -2, 3), (5, -6, 4)))
+    assert len(calls) == 2 and result.ok and jf.mtre(result.pose, TRUTH, TARGETS) < 2
 
 
 def test_other_anatomy_is_not_ok():

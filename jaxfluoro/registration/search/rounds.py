@@ -24,9 +24,10 @@ from ..region import Region
 from .hypotheses import Hypotheses, Search, about_start, everywhere, staggered
 from .ranking import STARTS, Scored
 from .refinement import Refined, nothing_refined, refine_candidates
+from .repeats import pivot_moves
 from .screening import BATCH, KEPT, screen
 from .starts import add_starts
-from .survey import has_small_core, survey_of
+from .survey import Survey, has_small_core, survey_of
 
 # The kinds of round, in their order:
 # - solve from the user's start, if that is known to be near;
@@ -38,6 +39,8 @@ _FROM_START, _FIRST, _MORE_STARTS, _STAGGERED, _UNUSUAL = range(-1, 4)
 # Of n hypotheses, this many times the square root of n are screened: all the starts for a range of
 # 45 degrees, and a quarter of them for the default one.
 _STARTS_PER_ROOT = 2.3
+# A pose ends the search early only within this many times the range, plus this many mm.
+_LEEWAY, _SLACK = 1.5, 15.0
 
 
 class _Progress(NamedTuple):
@@ -127,11 +130,25 @@ def find(
         )
         found = choose(is_unusual, lambda: more_confident(last.candidates, found), lambda: found)
         done, confidence = last.rounds + 1, xp.asarray(found.confidence)
-        goes_on = (done < rounds) & (confidence < BEYOND_DOUBT)
+        is_sure = (confidence >= BEYOND_DOUBT) & _is_in_range(found, start, search, survey)
+        is_blank = xp.isinf(confidence)
+        goes_on = (done < rounds) & ~(is_sure | is_blank)
         goes_on |= (done == rounds) & has_extra & (confidence < 1)
         return _Progress(done, starts, count, screened, refined, found), None, goes_on
 
     return repeat(run_round, first, traced=traced)[0].candidates
+
+
+def _is_in_range(found: Candidates, start: Pose | None, search: Search, survey: Survey) -> Any:
+    """Whether the best pose is about as near to the start as the user said that it would be.
+
+    In one view, a bone can drift far in depth to a false optimum that still matches well.
+    """
+    if start is None:
+        return np.True_
+    move = pivot_moves(found.poses, start, start, survey.point)
+    xp = library(move)
+    return xp.abs(xp.asarray(move)[0]).max() <= _LEEWAY * search.mm + _SLACK
 
 
 def _hypotheses(start: Pose | None, search: Search, is_first: Any, is_small: Any) -> Hypotheses:
